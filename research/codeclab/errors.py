@@ -1,0 +1,31 @@
+"""What codeclab raises and warns of when the fault lies in its input."""
+
+import warnings
+from pathlib import Path
+
+
+class CodeclabError(ValueError):
+    """Bad input. The message is one line that names the input, the cause and the cure."""
+
+
+class CodeclabWarning(UserWarning):
+    """Input that can be used, but may not give what the user expects."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CodeclabWarning, stacklevel=2)
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's error, fit to be quoted inside one of ours."""
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return " ".join(text.split()).rstrip(".")
+
+
+def unreadable(path: str | Path, error: OSError) -> CodeclabError:
+    """The error for a file that the system would not open."""
+    if isinstance(error, FileNotFoundError):
+        return CodeclabError(f"{path}: the file does not exist; check the path")
+    if isinstance(error, IsADirectoryError):
+        return CodeclabError(f"{path}: this is a folder; give a file")
+    return CodeclabError(f"{path}: cannot be read ({one_line(error)}); check the path and access")

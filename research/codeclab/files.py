@@ -1,0 +1,72 @@
+"""Reading and writing that every part of the package does the same way."""
+
+import contextlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from codeclab.errors import CodeclabError, one_line, unreadable
+
+PathLike = str | os.PathLike[str]
+
+
+def read_head(path: Path, size: int = 64) -> bytes:
+    """A file's first bytes, once it is known to exist and to hold its real content."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(max(size, 64))
+    except OSError as error:
+        raise unreadable(path, error) from None
+    check_head(head, str(path))
+    return head[:size]
+
+
+def check_head(head: bytes, name: str) -> None:
+    """Refuse the two kinds of placeholder that a failed download leaves."""
+    if not head:
+        raise CodeclabError(f"{name}: the file is empty; copy or download it again")
+    if head.startswith(b"version https://git-lfs"):
+        raise CodeclabError(f"{name}: this is a Git LFS pointer, not the file; run `git lfs pull`")
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    read_head(path)
+    try:
+        value = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise CodeclabError(
+            f"{path}: invalid JSON ({one_line(error)}); correct it or download it again"
+        ) from None
+    if not isinstance(value, dict):
+        raise CodeclabError(f"{path}: holds a JSON {type(value).__name__}; expected an object")
+    return value
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears under `path` whole or not at all. Missing folders are made."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise CodeclabError(
+            f"{path}: cannot be written ({one_line(error)}); check the path, access and free space"
+        ) from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def cache_dir() -> Path:
+    """Where codeclab keeps what it can make again."""
+    if chosen := os.environ.get("CODECLAB_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "codeclab"
