@@ -2,34 +2,32 @@
 
 import contextlib
 import dataclasses
+import io
 import math
 import os
 import threading
 import tokenize
 from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO
 
-import ml_dtypes
 import numpy as np
 import safetensors
 
 from codeclab.errors import CodeclabError, one_line, unreadable
 from codeclab.files import PathLike, check_head
-from codeclab.formats.torch_layout import Layout, TensorFileError, damaged
-from codeclab.formats.torch_pt import is_pt, locate_pt
+from codeclab.formats.torch_file import TensorFile, TensorFileError, damaged
+from codeclab.formats.torch_floats import BFLOAT16, transpose_into
+from codeclab.formats.torch_layout import Layout
+from codeclab.formats.torch_pt import locate_pt
 
 __all__ = ["LatentFile", "open_latent", "read_latent"]
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _SAFETENSORS_DTYPES: dict[str, np.dtype] = {
     "F16": np.dtype("<f2"),
-    "BF16": _BFLOAT16,
+    "BF16": BFLOAT16,
     "F32": np.dtype("<f4"),
     "F64": np.dtype("<f8"),
 }
-# Channels transposed at a time: few enough that the rows being read stay in the L1 cache.
-_BLOCK = 256
+_BLOCK_BYTES = 600_000  # read and transposed at a time, so that they stay in the processor's cache
 # NumPy parses a header with `ast`, which early releases of Python 3.11 cannot run in two threads.
 _NPY_HEADER_LOCK = threading.Lock()
 
@@ -38,7 +36,7 @@ _NPY_HEADER_LOCK = threading.Lock()
 class LatentFile:
     """A checked file whose shape is known and whose values are yet to be read. It is not open."""
 
-    path: Path
+    path: str
     layout: Layout
     stamp: tuple[int, int]
 
@@ -53,27 +51,22 @@ class LatentFile:
     def read_into(self, out: np.ndarray) -> None:
         """Fill `out`, float32 `[frames, width]`, with the transposed values."""
         with _opened(self.path) as file:
-            if _stamp(file) != self.stamp:
+            if file.stamp != self.stamp:
                 raise TensorFileError("it changed while being read; let its writer finish first")
-            stored = self.layout.read(file)
-        if not stored.size:
-            return
-        with np.errstate(all="ignore"):  # float64 may overflow to inf or underflow, as in torch
-            for first in range(0, self.width, _BLOCK):
-                out[:, first : first + _BLOCK] = _widen(stored[first : first + _BLOCK]).T
+            if out.size:
+                transpose_into(out, self.layout.dtype, self.layout.read_rows(file, _BLOCK_BYTES))
 
 
 def open_latent(path: PathLike) -> LatentFile:
     """Check a latent file without reading its values. Content tells the format, not the name."""
-    path = Path(path)
+    path = os.fspath(path)
     with _opened(path) as file:
-        stamp = _stamp(file)
-        size = stamp[0]
-        layout = _locate(path, file, size)
+        layout = _locate(path, file)
         if len(layout.shape) != 2:
             raise _wrong_rank(layout.shape)
-        layout.check(size)
-    return LatentFile(path, layout, stamp)
+        layout.check(file.size)
+        file.read_ahead()  # a disk or a network then fetches all the files of a batch at once
+    return LatentFile(path, layout, file.stamp)
 
 
 def read_latent(path: PathLike) -> np.ndarray:
@@ -85,47 +78,41 @@ def read_latent(path: PathLike) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
+def _opened(path: str) -> Iterator[TensorFile]:
     try:
-        with path.open("rb") as file:
-            yield file
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            yield TensorFile(descriptor)
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise unreadable(path, error) from None
     except TensorFileError as error:
         raise CodeclabError(f"{path}: {error}") from None
 
 
-def _stamp(file: BinaryIO) -> tuple[int, int]:
-    status = os.fstat(file.fileno())
-    return status.st_size, status.st_mtime_ns
-
-
-def _locate(path: Path, file: BinaryIO, size: int) -> Layout:
-    head = file.read(64)
-    check_head(head, str(path))
-    if is_pt(head):
-        return locate_pt(file, size)
+def _locate(path: str, file: TensorFile) -> Layout:
+    head = file.head()
+    check_head(head, path)
+    if layout := locate_pt(file):
+        return layout
     if head.startswith(np.lib.format.MAGIC_PREFIX):
-        return _locate_npy(file)
+        return _locate_npy(io.BytesIO(head))
     if head[8:9] == b"{":
-        return _locate_safetensors(path, size)
+        return _locate_safetensors(path, file.size)
     raise TensorFileError(
         f"it starts with {head[:8]!r}, so it is no .pt, .npy or safetensors file; "
         "save the latent as one of those"
     )
 
 
-def _locate_npy(file: BinaryIO) -> Layout:
-    file.seek(0)
+def _locate_npy(head: io.BytesIO) -> Layout:
     try:
         with _NPY_HEADER_LOCK:
-            if np.lib.format.read_magic(file) == (1, 0):
-                shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
-            elif int.from_bytes(file.read(4), "little") < 1 << 16:  # NumPy would read any length
-                file.seek(np.lib.format.MAGIC_LEN)
-                shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
+            if np.lib.format.read_magic(head) == (1, 0):
+                shape, fortran, dtype = np.lib.format.read_array_header_1_0(head)
             else:
-                raise ValueError
+                shape, fortran, dtype = np.lib.format.read_array_header_2_0(head)
     except (ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError, Warning,
             RecursionError, MemoryError):  # fmt: skip
         raise damaged("its .npy header is malformed") from None
@@ -138,10 +125,10 @@ def _locate_npy(file: BinaryIO) -> Layout:
         raise TensorFileError(f"holds {dtype.name} values; expected float16, float32 or float64")
     if len(shape) != 2:
         raise _wrong_rank(shape)
-    return Layout.dense(file.tell(), dtype, (int(shape[0]), int(shape[1])), fortran=fortran)
+    return Layout.dense(head.tell(), dtype, (int(shape[0]), int(shape[1])), fortran=fortran)
 
 
-def _locate_safetensors(path: Path, size: int) -> Layout:
+def _locate_safetensors(path: str, size: int) -> Layout:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             names = list(file.keys())
@@ -164,32 +151,3 @@ def _wrong_rank(shape: tuple[int, ...]) -> TensorFileError:
     found = f"shape {list(shape)}" if len(shape) < 9 else f"{len(shape)} axes"
     cure = "drop the batch axis before saving" if len(shape) == 3 else "save it with those two axes"
     return TensorFileError(f"holds a tensor of {found}, not [channels, frames]; {cure}")
-
-
-def _widen(block: np.ndarray) -> np.ndarray:
-    """16-bit floats as float32, with the bits that torch gives them. Other types are left alone."""
-    if block.dtype.itemsize != 2:
-        return block
-    if block.dtype == _BFLOAT16:
-        return block.astype(np.float32)
-    # NumPy's own cast takes one value at a time; these few vectorised passes are much quicker.
-    # Move sign, exponent and fraction to their float32 places, then multiply away the difference
-    # of the exponent biases, which normalises subnormal numbers too.
-    half = block.astype(np.float16, copy=False).view(np.int16)
-    bits = half.astype(np.int32).view(np.uint32)
-    bits <<= 13
-    bits &= 0x8FFFE000
-    wide = bits.view(np.float32)
-    wide *= np.float32(2.0**112)
-    if _flushes_subnormals():
-        wide[...] = block
-    if half.max() >= 0x7C00 or half.view(np.uint16).max() >= 0xFC00:
-        magnitude = half & 0x7FFF
-        bits[magnitude >= 0x7C00] |= 0x7F800000  # inf and NaN keep the highest exponent
-        bits[magnitude > 0x7C00] |= 0x00400000  # and a NaN becomes quiet, as in hardware
-    return wide
-
-
-def _flushes_subnormals() -> bool:
-    """Whether some library has told this thread's processor to treat tiny numbers as zero."""
-    return bool(np.uint32(1).view(np.float32) * np.float32(2.0**112) == 0)

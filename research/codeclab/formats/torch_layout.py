@@ -3,22 +3,16 @@
 import dataclasses
 import math
 import zlib
-from typing import BinaryIO
+from collections.abc import Iterator
 
 import numpy as np
+
+from codeclab.formats.torch_file import TensorFile, TensorFileError, damaged
 
 # Zero strides and compression let a few bytes stand for any number of values. Up to this many
 # (16,384 frames of 1,024 channels) are taken on trust; more must really be in the file.
 TRUSTED_VALUES = 1 << 24
 _PLAUSIBLE_COMPRESSION = 20
-
-
-class TensorFileError(ValueError):
-    """A cause and a cure, to which the caller adds the file's name."""
-
-
-def damaged(cause: str) -> TensorFileError:
-    return TensorFileError(f"the file is damaged ({cause}); copy or write it again")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,27 +36,18 @@ class Extent:
                 "if that is right, save the file without compression"
             )
 
-    def read(self, file: BinaryIO, begin: int, end: int) -> np.ndarray:
-        """Bytes `begin` to `end` of the run, as uint8."""
-        if self.deflated:
-            return self._inflate(file)[begin:end]
-        # Not a memory map: that is slower for one pass, and a file cut short would be a SIGBUS.
-        data = np.empty(end - begin, np.uint8)
-        file.seek(self.start + begin)
-        if file.readinto(data) != len(data):  # type: ignore[attr-defined]
-            raise damaged("it ends early")
-        return data
-
-    def _inflate(self, file: BinaryIO) -> np.ndarray:
-        file.seek(self.start)
+    def read(self, file: TensorFile) -> bytes:
+        """All of a checked run."""
+        stored = file.read(self.start, self.stored_size)
+        if not self.deflated:
+            return stored
         try:
-            inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-            data = inflater.decompress(file.read(self.stored_size), self.size + 1)
+            data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(stored, self.size + 1)
         except zlib.error:
             raise damaged("its compressed data cannot be unpacked") from None
         if len(data) != self.size:
             raise damaged(f"its compressed data is not the {self.size} bytes listed")
-        return np.frombuffer(data, np.uint8)
+        return data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,15 +86,29 @@ class Layout:
                 "if that is right, save `tensor.contiguous()`"
             )
 
-    def read(self, file: BinaryIO) -> np.ndarray:
-        """The tensor of a checked layout, in its stored dtype. Only the part in view is read."""
-        if not all(self.shape):
-            return np.empty(self.shape, self.dtype)
-        item = self.dtype.itemsize
-        data = self.storage.read(file, self.offset * item, self._end * item)
+    def read_rows(self, file: TensorFile, block_bytes: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """A checked matrix that is not empty, some rows at a time, in its stored dtype."""
+        (rows, columns), item = self.shape, self.dtype.itemsize
         # An axis of length 1 may carry any stride, even one that overflows as a byte count.
-        strides = [s * item if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True)]
-        return np.ndarray(self.shape, self.dtype, data, strides=strides)
+        down, across = (s * item * (n > 1) for n, s in zip(self.shape, self.strides, strict=True))
+        row_bytes = (columns - 1) * across + item
+        start = self.offset * item
+        # Rows that lie apart are read as they are needed, while the last ones are still in cache.
+        storage: bytes | np.ndarray | None = None
+        if self.storage.deflated:
+            storage = self.storage.read(file)
+        elif down < row_bytes:
+            storage = file.read_array(self.storage.start + start, self._end * item - start)
+            start = 0
+        count = min(max(block_bytes // (columns * item) // 64, 1), 8) * 64
+        for first in range(0, rows, count):
+            shape = (min(count, rows - first), columns)
+            data, offset = storage, start + first * down
+            if data is None:
+                size = (shape[0] - 1) * down + row_bytes
+                data, offset = file.read_array(self.storage.start + offset, size), 0
+            block = np.ndarray(shape, self.dtype, data, offset, (down, across))
+            yield slice(first, first + count), block
 
     @property
     def _end(self) -> int:

@@ -10,7 +10,7 @@ import pickletools
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from codeclab.formats.torch_layout import TensorFileError, damaged
+from codeclab.formats.torch_file import TensorFileError, damaged
 
 _LITERALS = {
     "BININT", "BININT1", "BININT2", "LONG1", "INT", "LONG", "BINFLOAT",
@@ -107,6 +107,9 @@ class _Machine:
             case "SETITEM" | "SETITEMS":
                 items = self.pop(2) if opcode == "SETITEM" else self.pop_to_mark()
                 _expect(self.stack[-1], Dict, Call).items.extend(items)
+            case "BUILD":  # a state dict has attributes; keep them as an item without a key
+                state = self.stack.pop()
+                _expect(self.stack[-1], Call).items.extend([None, state])
             case "GLOBAL":
                 self.push_global(argument.replace(" ", "."))
             case "STACK_GLOBAL":

@@ -1,25 +1,26 @@
 """Files of `torch.save` that hold one float tensor, read and written without torch."""
 
 import dataclasses
+import functools
 import io
 import pickle
 import struct
 import zipfile
 from typing import Any, BinaryIO
 
-import ml_dtypes
 import numpy as np
 
 from codeclab.errors import CodeclabError
-from codeclab.formats.torch_layout import Extent, Layout, TensorFileError, damaged, dense_strides
+from codeclab.formats import torch_zip
+from codeclab.formats.torch_file import TensorFile, TensorFileError, damaged
+from codeclab.formats.torch_floats import BFLOAT16
+from codeclab.formats.torch_layout import Extent, Layout, dense_strides
 from codeclab.formats.torch_pickle import Call, Dict, Global, PersistentId, describe_pickle
 
-__all__ = ["is_pt", "locate_pt", "write_pt"]
+__all__ = ["locate_pt", "write_pt"]
 
-_ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = pickle.LONG1 + b"\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _LEGACY_VERSION = 1001
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
 _MAX_PICKLE_BYTES = 1 << 16  # a tensor's pickle takes about 200
 _ALIGNMENT = 64
 
@@ -28,7 +29,7 @@ _PARAMETER = "torch._utils._rebuild_parameter"
 _ORDERED_DICT = "collections.OrderedDict"
 _FLOAT_STORAGES: dict[str, np.dtype] = {
     "torch.HalfStorage": np.dtype("<f2"),
-    "torch.BFloat16Storage": np.dtype(ml_dtypes.bfloat16),
+    "torch.BFloat16Storage": BFLOAT16,
     "torch.FloatStorage": np.dtype("<f4"),
     "torch.DoubleStorage": np.dtype("<f8"),
 }
@@ -46,17 +47,14 @@ _OTHER_STORAGES = {
 _GLOBALS = {_TENSOR, _PARAMETER, _ORDERED_DICT, *_FLOAT_STORAGES, *_OTHER_STORAGES}
 
 
-def is_pt(head: bytes) -> bool:
-    """Whether a file that starts with these 32 bytes or more is one of torch's two containers."""
-    return head.startswith(_ZIP_MAGIC) or (head[:1] == pickle.PROTO and _LEGACY_MAGIC in head[:32])
-
-
-def locate_pt(file: BinaryIO, file_size: int) -> Layout:
-    """Where the file's tensor lies, without reading it. Check the layout before using it."""
-    file.seek(0)
-    if file.read(4) == _ZIP_MAGIC:
-        return _locate_in_zip(file, file_size)
-    return _locate_in_legacy(file)
+def locate_pt(file: TensorFile) -> Layout | None:
+    """Where the file's tensor lies, or None if it is no torch file. The layout is unchecked."""
+    head = file.head()
+    if head.startswith(torch_zip.MAGIC):
+        return _locate_in_zip(file)
+    if head.startswith(pickle.PROTO) and _LEGACY_MAGIC in head[:32]:
+        return _locate_in_legacy(file)
+    return None
 
 
 def write_pt(file: BinaryIO, array: np.ndarray) -> None:
@@ -81,7 +79,8 @@ def write_pt(file: BinaryIO, array: np.ndarray) -> None:
             info = zipfile.ZipInfo(f"archive/{name}")
             info.create_system = 3  # the default depends on the platform
             # An extra field of padding aligns the content, as `torch.load(mmap=True)` likes it.
-            padding = -(buffer.tell() + _LOCAL_HEADER.size + len(info.filename) + 4) % _ALIGNMENT
+            header = torch_zip.LOCAL_HEADER.size + len(info.filename) + 4
+            padding = -(buffer.tell() + header) % _ALIGNMENT
             info.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
             archive.writestr(info, content)
     file.write(buffer.getbuffer())
@@ -130,11 +129,17 @@ class _Tensor:
         return Layout(storage, self.dtype, self.shape, self.strides, self.offset)
 
 
+@functools.lru_cache(maxsize=2048)
+def _parse_tensor(pickled: bytes) -> _Tensor:
+    """Tensors of one shape and dtype have the same pickle, so a dataset has few different ones."""
+    return _read_tensor(io.BytesIO(pickled))
+
+
 def _read_tensor(stream: io.BytesIO) -> _Tensor:
     value = describe_pickle(stream, _GLOBALS)
-    if isinstance(value, Call) and value.name == _PARAMETER and value.args:
+    if isinstance(value, Call) and value.name == _PARAMETER and value.args and not value.items:
         value = value.args[0]
-    if not isinstance(value, Call) or value.name != _TENSOR:
+    if not isinstance(value, Call) or value.name != _TENSOR or value.items:
         raise TensorFileError(f"holds {_describe(value)}, not a tensor; save the tensor alone")
     match value.args:
         case (
@@ -182,14 +187,9 @@ def _big_endian() -> TensorFileError:
     )
 
 
-def _locate_in_zip(file: BinaryIO, file_size: int) -> Layout:
-    # zipfile only lists the members: reading through it would check CRCs, which torch can omit.
-    try:
-        with zipfile.ZipFile(file) as archive:
-            members = {info.filename: info for info in archive.infolist()}
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError):
-        raise damaged("its zip directory is missing or malformed, as when cut short") from None
-    folder = next((n[:-8] for n in members if n.partition("/")[2] == "data.pkl"), None)
+def _locate_in_zip(file: TensorFile) -> Layout:
+    members = torch_zip.list_members(file)
+    folder = next((n[:-8] for n in members if n.partition(b"/")[2] == b"data.pkl"), None)
     if folder is None:
         raise TensorFileError(
             "this zip archive has no data.pkl, so torch did not write it; "
@@ -197,9 +197,10 @@ def _locate_in_zip(file: BinaryIO, file_size: int) -> Layout:
         )
 
     def locate(name: str) -> Extent:
-        if folder + name not in members:
+        member = members.get(folder + name.encode(errors="replace"))
+        if member is None:
             raise damaged(f"its member {name[:40]!r} is missing")
-        return _locate_member(file, file_size, members[folder + name])
+        return torch_zip.locate_member(file, member)
 
     def read(name: str) -> bytes:
         extent = locate(name)
@@ -208,11 +209,11 @@ def _locate_in_zip(file: BinaryIO, file_size: int) -> Layout:
                 f"its {name} takes {extent.size} bytes, so it holds more than a tensor; "
                 "save the tensor alone"
             )
-        return extent.read(file, 0, extent.size).tobytes()
+        return extent.read(file)
 
-    if folder + "byteorder" in members and read("byteorder") != b"little":
+    if folder + b"byteorder" in members and read("byteorder") != b"little":
         raise _big_endian()
-    tensor = _read_tensor(io.BytesIO(read("data.pkl")))
+    tensor = _parse_tensor(read("data.pkl"))
     storage = locate(f"data/{tensor.key}")
     if storage.size != tensor.count * tensor.dtype.itemsize:
         raise damaged(
@@ -221,29 +222,8 @@ def _locate_in_zip(file: BinaryIO, file_size: int) -> Layout:
     return tensor.within(storage)
 
 
-def _locate_member(file: BinaryIO, file_size: int, info: zipfile.ZipInfo) -> Extent:
-    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or info.flag_bits & 1:
-        raise TensorFileError(
-            "its zip archive is encrypted or compressed in a way torch cannot read; "
-            "use the file as `torch.save` wrote it"
-        )
-    if not 0 <= info.header_offset <= file_size - _LOCAL_HEADER.size:
-        raise damaged("a zip member lies outside it")
-    # The padding before the content is in the member's own header, not in the directory.
-    file.seek(info.header_offset)
-    magic, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
-    if magic != _ZIP_MAGIC:
-        raise damaged("a zip member is not where the directory says")
-    start = info.header_offset + _LOCAL_HEADER.size + name_size + extra_size
-    deflated = info.compress_type == zipfile.ZIP_DEFLATED
-    extent = Extent(start, info.file_size, info.compress_size, deflated)
-    extent.check(file_size)
-    return extent
-
-
-def _locate_in_legacy(file: BinaryIO) -> Layout:
-    file.seek(0)
-    stream = io.BytesIO(file.read(_MAX_PICKLE_BYTES))
+def _locate_in_legacy(file: TensorFile) -> Layout:
+    stream = io.BytesIO(file.read(0, min(file.size, _MAX_PICKLE_BYTES)))
     _, version, system = (describe_pickle(stream, ()) for _ in range(3))
     if version != _LEGACY_VERSION or not isinstance(system, Dict):
         raise damaged("its header is not torch's")
