@@ -1,0 +1,107 @@
+"""Samples to a padded batch with masks, which are True on padding."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from codeclab.errors import CodeclabError
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """How one kind of speech is named in items and batches, and its dtype there."""
+
+    values: str
+    frames: str
+    mask: str
+    dtype: type
+
+
+LATENTS = Kind("latent", "latent_frames", "latent_mask", np.float32)
+CODES = Kind("audio_codes", "num_frames", "audio_mask", np.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """An utterance of known size, whose values go straight to their place in a batch."""
+
+    name: str
+    frames: int
+    width: int
+    tokens: np.ndarray
+    read_into: Callable[[np.ndarray], None]
+    doubt: str = ""  # what the user should be warned of
+
+    @classmethod
+    def of_array(cls, name: str, values: Any, tokens: np.ndarray) -> "Sample":
+        values = np.asarray(values)
+        if values.ndim != 2 or tokens.ndim != 1:
+            raise CodeclabError(
+                f"{name}: its speech has shape {list(values.shape)} and its text "
+                f"{list(tokens.shape)}; expected [frames, width] and [length]"
+            )
+        frames, width = values.shape
+        return cls(name, frames, width, tokens, functools.partial(np.copyto, src=values))
+
+
+def collate_fn(batch: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """Pad a dataset's items with zeros, on the right, to the longest of them.
+
+    Items of a `TTSDataset` give `latent` float32 [B, T, D], `text_tokens` int64 [B, L],
+    `latent_mask` bool [B, T] and `text_mask` bool [B, L]. **A mask is True on padding.**
+    Those of a `CodesDataset` give `audio_codes` int32 [B, T, K] and `audio_mask` instead.
+    """
+    if not len(batch):
+        raise CodeclabError("the batch is empty; give collate_fn at least one item")
+    kind = CODES if CODES.values in batch[0] and LATENTS.values not in batch[0] else LATENTS
+    samples = []
+    for index, item in enumerate(batch):
+        name = f"item {index} of the batch"
+        for key in (kind.values, "text_tokens"):
+            if key not in item:
+                raise CodeclabError(f"{name} has no {key!r}; give collate_fn items of one dataset")
+        samples.append(Sample.of_array(name, item[kind.values], np.asarray(item["text_tokens"])))
+    return pad(samples, kind, longest(samples))
+
+
+def longest(samples: Sequence[Sample]) -> tuple[int, int]:
+    """The most frames and the most text tokens among the samples."""
+    return max(s.frames for s in samples), max(len(s.tokens) for s in samples)
+
+
+def pad(
+    samples: Sequence[Sample],
+    kind: Kind,
+    shape: tuple[int, int],
+    empty: Callable[[tuple[int, ...], type], np.ndarray] = np.empty,
+) -> dict[str, np.ndarray]:
+    """A batch of `shape` (frames, text tokens), whose speech is in memory from `empty`."""
+    _check_widths(samples)
+    frames, length = shape
+    values = empty((len(samples), frames, samples[0].width), kind.dtype)
+    tokens = np.zeros((len(samples), length), np.int64)
+    for row, sample in enumerate(samples):
+        sample.read_into(values[row, : sample.frames])
+        values[row, sample.frames :].view(np.uint8).fill(0)  # as bytes, this is a memset
+        tokens[row, : len(sample.tokens)] = sample.tokens
+    return {
+        kind.values: values,
+        "text_tokens": tokens,
+        kind.mask: np.arange(frames) >= np.array([[s.frames] for s in samples]),
+        "text_mask": np.arange(length) >= np.array([[len(s.tokens)] for s in samples]),
+    }
+
+
+def _check_widths(samples: Sequence[Sample]) -> None:
+    widths = [sample.width for sample in samples]
+    if len(set(widths)) > 1:
+        usual = max(widths, key=widths.count)
+        odd = next(sample for sample in samples if sample.width != usual)
+        raise CodeclabError(
+            f"{odd.name}: its width is {odd.width}, but that of "
+            f"{samples[widths.index(usual)].name} is {usual}; "
+            + ("swap its axes" if odd.frames == usual else "a batch needs one width")
+        )

@@ -1,0 +1,266 @@
+"""The loader: epochs of batches, read ahead by Grain's threads."""
+
+import collections
+import contextlib
+import dataclasses
+import os
+import secrets
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import grain
+import numpy as np
+
+from codeclab.data.arguments import whole_number
+from codeclab.data.buffers import BufferPool
+from codeclab.data.datasets import CodesDataset, Corpus, Dataset, TTSDataset
+from codeclab.data.order import Order
+from codeclab.data.placement import Placement
+from codeclab.data.reader import BatchReader
+from codeclab.data.shapes import Shape, resolve_shapes
+from codeclab.data.state import digest_samples, pack_state, unpack_state
+from codeclab.errors import CodeclabError, warn
+from codeclab.files import PathLike
+
+if TYPE_CHECKING:
+    import jax
+
+Batch = dict[str, Any]
+Delivery = tuple[Batch, list[str]]  # a batch, and the warnings due with it
+T = TypeVar("T")
+
+_ENDLESS = 1 << 60
+
+
+def build_dataloader(
+    manifest_path: PathLike | Corpus,
+    batch_size: int = 16,
+    num_workers: int = 4,
+    shuffle: bool = True,
+    *,
+    max_latent_frames: float | None = 900,
+    text_field: str = "text",
+    seed: int | None = None,
+    group_by_length: bool = False,
+    shapes: int | Sequence[Shape] | None = None,
+    host_index: int = 0,
+    host_count: int = 1,
+    mesh: "jax.sharding.Mesh | None" = None,
+    prefetch: int = 2,
+) -> tuple["Loader", TTSDataset | CodesDataset]:
+    """A loader of the batches that `collate_fn` makes, and the dataset that it reads.
+
+    Args:
+        manifest_path: A manifest of latents, its folder, or a corpus from `codeclab.open_corpus`.
+        batch_size: Rows in each batch delivered. A last, partial batch is dropped.
+        num_workers: Threads that read ahead, one to a core at most; with 0 the caller reads.
+        shuffle: Whether each epoch has a new random order.
+        max_latent_frames: Samples that list more frames are left out. None keeps all.
+        text_field: The key or column that holds the text.
+        seed: Fixes the order of every epoch. By default one is drawn at random.
+        group_by_length: Whether to batch samples of similar length, which saves padding.
+        shapes: Pad each batch to one of these (frames, text tokens) pairs, or to one of at most
+            this many that suit the data.
+        host_index: Which of the `host_count` shares this loader reads.
+        host_count: Splits each step into this many disjoint batches of `batch_size` rows.
+        mesh: Deliver JAX arrays, with their rows split over the mesh's `data` axis. If the mesh
+            spans hosts, each reads only the rows that its devices hold.
+        prefetch: Batches sent to the mesh ahead of the one in use.
+    """
+    dataset: TTSDataset | CodesDataset
+    if isinstance(manifest_path, str | os.PathLike):
+        dataset = TTSDataset(manifest_path, max_latent_frames, text_field=text_field)
+    else:
+        dataset = CodesDataset(manifest_path, max_latent_frames, text_field=text_field)
+    loader = Loader(
+        dataset,
+        batch_size=whole_number("batch_size", batch_size, 1),
+        num_workers=whole_number("num_workers", num_workers),
+        shuffle=bool(shuffle),
+        seed=None if seed is None else whole_number("seed", seed),
+        group_by_length=bool(group_by_length),
+        shapes=shapes,
+        host=(whole_number("host_index", host_index), whole_number("host_count", host_count, 1)),
+        mesh=mesh,
+        prefetch=whole_number("prefetch", prefetch),
+    )
+    return loader, dataset
+
+
+class Loader:
+    """Batches, an epoch for each pass. Make one with `build_dataloader`.
+
+    A pass that is left early gives up the rest of its epoch. Only the first pass after
+    `set_state` starts in the middle of one.
+
+    Attributes:
+        dataset: The samples.
+        batch_size: Rows in each batch.
+        shapes: The (frames, text tokens) pairs that batches are padded to, if any.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        *,
+        batch_size: int,
+        num_workers: int,
+        shuffle: bool,
+        seed: int | None,
+        group_by_length: bool,
+        shapes: int | Sequence[Shape] | None,
+        host: tuple[int, int],
+        mesh: "jax.sharding.Mesh | None",
+        prefetch: int,
+    ) -> None:
+        self.dataset = dataset
+        self.batch_size = batch_size
+        # More threads than cores only evict each other's data and queue for the GIL.
+        self._num_workers = min(num_workers, _cores())
+        self._prefetch = prefetch
+        self._place = None if mesh is None else Placement(mesh, batch_size)
+        rows, several_hosts = _share(batch_size, *host, self._place)
+        if shuffle and seed is None and several_hosts:
+            raise CodeclabError("hosts must shuffle alike to share the data; give all one seed")
+        self._any_seed = seed is None or not shuffle
+        if seed is None:
+            seed = secrets.randbits(31) if shuffle else 0
+
+        listed, texts = dataset._listing()
+        frames = np.array(listed, np.int64)
+        lengths = np.array([len(text.encode()) for text in texts], np.int64)
+        self._digest = digest_samples(frames, texts)
+        self._order = Order(frames, batch_size * host[1], shuffle, group_by_length, seed)
+        self.shapes = () if shapes is None else resolve_shapes(shapes, self._order, lengths)
+        self._read = BatchReader(
+            dataset,
+            lengths,
+            rows,
+            self.shapes,
+            lockstep=several_hosts and (shapes is not None or mesh is not None),
+            buffers=BufferPool(spare=self._num_workers + prefetch + 3),
+        )
+        # Steps count batches from the start of epoch 0.
+        self._step = 0  # follows the last batch delivered
+        self._next_pass = 0  # where a new pass starts
+        self._restores = 0
+        if not len(self):
+            warn(self._too_few("so there are no batches"))
+
+    def __len__(self) -> int:
+        """Batches in a whole epoch."""
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._run(endless=False)
+
+    def __repr__(self) -> str:
+        return f"Loader({self.dataset!r}, {len(self)} batches of {self.batch_size})"
+
+    @property
+    def epoch(self) -> int:
+        """The epoch, from 0, that the next pass will read or finish."""
+        return self._next_pass // max(len(self), 1)
+
+    def repeat(self) -> Iterator[Batch]:
+        """One epoch after another without end, and with no pause between them."""
+        if not len(self):
+            raise CodeclabError(self._too_few("so there is nothing to repeat"))
+        return self._run(endless=True)
+
+    def get_state(self) -> dict[str, Any]:
+        """The place after the last batch delivered: fit for JSON, and equal on all hosts."""
+        return pack_state(self._order, self._digest, self._step)
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from a place that `get_state` gave."""
+        seed, step = unpack_state(state, self._order, self._digest, any_seed=self._any_seed)
+        self._order = dataclasses.replace(self._order, seed=seed)
+        self._step = self._next_pass = step
+        self._restores += 1
+
+    def _run(self, *, endless: bool) -> Iterator[Batch]:
+        if not len(self):
+            return
+        if len(self.dataset) != len(self._order.frames):
+            raise CodeclabError(
+                "the dataset has changed since its loader was built; "
+                "write the entries you want to a manifest and build a loader from that"
+            )
+        restores = self._restores
+        steps = range(self._next_pass, _ENDLESS if endless else (self.epoch + 1) * len(self))
+        with contextlib.closing(self._batches(steps)) as batches:
+            for step, (batch, doubts) in zip(steps, batches, strict=True):
+                for doubt in doubts:
+                    self.dataset._warn(doubt)
+                self._step = step + 1
+                self._next_pass = max(self._next_pass, (step // len(self) + 1) * len(self))
+                yield batch
+                if restores != self._restores:
+                    raise CodeclabError("set_state was called during this pass; start a new one")
+
+    def _batches(self, steps: range) -> Generator[Delivery, None, None]:
+        # Threads, not processes: reading and copying release the GIL, a batch needs no second
+        # copy to arrive, and nothing is forked from a process that holds an accelerator.
+        workers = self._num_workers
+        options = grain.ReadOptions(workers, prefetch_buffer_size=workers + 1 if workers else 0)
+        order = self._order
+
+        def attempt(step: int) -> Delivery | CodeclabError:
+            try:
+                return self._read(order, step)
+            except CodeclabError as error:
+                return error  # raised through Grain, it would gain a page about Grain
+
+        def deliver(result: Delivery | CodeclabError) -> Delivery:
+            if isinstance(result, CodeclabError):
+                raise result
+            batch, doubts = result
+            return (self._place(batch) if self._place else batch), doubts
+
+        pipeline = grain.MapDataset.source(steps).map(attempt).to_iter_dataset(options)
+        with contextlib.closing(iter(pipeline)) as results:
+            yield from _ahead(map(deliver, results), self._prefetch if self._place else 0)
+
+    def _too_few(self, outcome: str) -> str:
+        return (
+            f"{self.dataset._name}: {len(self.dataset)} samples are kept and a step takes "
+            f"{self._order.batch_size}, {outcome}; lower batch_size or raise max_latent_frames"
+        )
+
+
+def _share(
+    batch_size: int, host_index: int, host_count: int, place: Placement | None
+) -> tuple[np.ndarray, bool]:
+    """The rows of a global batch that this host reads, and whether other hosts read it too."""
+    if host_index >= host_count:
+        raise CodeclabError(
+            f"host_index is {host_index} and host_count is {host_count}; "
+            "number the hosts from 0 and give their count"
+        )
+    if place is None or not place.spans_hosts:
+        return host_index * batch_size + np.arange(batch_size), host_count > 1
+    if host_count > 1:
+        raise CodeclabError(
+            "a mesh that spans hosts already shares each batch among them; "
+            "leave out host_index and host_count"
+        )
+    return place.rows, True
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _ahead(items: Iterator[T], count: int) -> Iterator[T]:
+    """The items, each made `count` places early. An error still comes in its turn."""
+    made: collections.deque[T] = collections.deque()
+    try:
+        for item in items:
+            made.append(item)
+            if len(made) > count:
+                yield made.popleft()
+    except Exception:
+        yield from made
+        raise
+    yield from made

@@ -1,0 +1,100 @@
+"""The manifest of a latent dataset: a JSON list of paths, texts and frame counts."""
+
+import json
+import math
+import os
+import reprlib
+from pathlib import Path
+from typing import Any
+
+from codeclab.errors import CodeclabError, one_line
+from codeclab.files import read_head
+
+
+class Entry(dict[str, Any]):
+    """A manifest entry that remembers its index in the file, for error messages."""
+
+    __slots__ = ("index",)
+    index: int
+
+
+def read_manifest(path: Path, max_frames: float, text_field: str) -> tuple[list[Entry], int]:
+    """The checked entries of at most `max_frames` frames, and how many the file has in all."""
+    listed = _read_list(path)
+    kept = []
+    for index, fields in enumerate(listed):
+        try:
+            if not isinstance(fields, dict):
+                raise CodeclabError(f"it is {_show(fields)}; expected an object")
+            if _frame_count(fields) <= max_frames:
+                _check_path(_field(fields, "latent_path"))
+                check_text(_field(fields, text_field), text_field)
+                kept.append(Entry(fields))
+                kept[-1].index = index
+        except CodeclabError as error:
+            raise CodeclabError(f"{path}, entry {index}: {error}") from None
+    return kept, len(listed)
+
+
+def check_text(text: Any, field: str) -> None:
+    if not isinstance(text, str):
+        raise CodeclabError(f"{field} is {_show(text)}; give a string, which may be empty")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise CodeclabError(
+            f"{field} has the lone surrogate {text[error.start]!a} at character {error.start}, "
+            "which UTF-8 cannot encode; remove it"
+        ) from None
+
+
+def find_latent(listed: str, folders: tuple[str, ...]) -> str:
+    """The file that a `latent_path` means: the first that exists, else the likeliest."""
+    spellings = dict.fromkeys([listed, listed.replace("\\", "/")])  # Windows writes backslashes
+    candidates = [os.path.join(folder, spelling) for spelling in spellings for folder in folders]
+    return next(filter(os.path.exists, candidates), candidates[0])
+
+
+def _read_list(path: Path) -> list[Any]:
+    read_head(path)
+    try:
+        listed = json.loads(path.read_bytes())
+    except UnicodeDecodeError as error:
+        raise CodeclabError(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        several = isinstance(error, json.JSONDecodeError) and error.msg == "Extra data"
+        cure = "a manifest is one JSON list, not JSON Lines" if several else "expected a JSON list"
+        raise CodeclabError(f"{path}: invalid JSON ({one_line(error)}); {cure}") from None
+    if not isinstance(listed, list):
+        raise CodeclabError(
+            f"{path}: holds no JSON list; expected a list of objects with latent_path, text and "
+            "latent_frames (open a tokenized corpus with codeclab.open_corpus first)"
+        )
+    return listed
+
+
+def _field(fields: dict[str, Any], key: str) -> Any:
+    if key not in fields:
+        raise CodeclabError(f"it has no {key!r}, only {_show(list(fields))}; add that key")
+    return fields[key]
+
+
+def _frame_count(fields: dict[str, Any]) -> float:
+    # 412.0 is as good as 412: pandas writes it, and torch's dataset only compares the number.
+    count = _field(fields, "latent_frames")
+    if type(count) not in (int, float) or not -math.inf < count < 1 << 53:
+        raise CodeclabError(f"latent_frames is {_show(count)}; give a frame count, without quotes")
+    return count
+
+
+def _check_path(value: Any) -> None:
+    try:
+        usable = isinstance(value, str) and value and b"\0" not in os.fsencode(value)
+    except UnicodeEncodeError:
+        usable = False
+    if not usable:
+        raise CodeclabError(f"latent_path is {_show(value)}; give the path of a file")
+
+
+def _show(value: Any) -> str:
+    return "null" if value is None else reprlib.repr(value)
