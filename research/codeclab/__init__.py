@@ -1,6 +1,33 @@
-"""Speech tokenizers in JAX."""
+"""Speech tokenizers in JAX.
+
+    import codeclab
+
+    tok = codeclab.load("qwen")
+    codes = tok.encode("speech.flac")
+
+Names are imported on first use, so importing the package is quick and starts no JAX back end.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from codeclab.errors import CodeclabError, CodeclabWarning
 
+if TYPE_CHECKING:
+    from codeclab.formats.codes import Codes
+    from codeclab.tokenizer import Tokenizer, load
+
 __version__ = "0.1.0"
-__all__ = ["CodeclabError", "CodeclabWarning"]
+__all__ = ["CodeclabError", "CodeclabWarning", "Codes", "Tokenizer", "load"]
+
+_HOMES = {"Codes": "formats.codes", "Tokenizer": "tokenizer", "load": "tokenizer"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'codeclab' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"codeclab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -65,6 +65,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def check_writable(folder: Path) -> None:
+    """Refuse, before long work, a folder that cannot be made or written to."""
+    nearest = next(p for p in (folder, *folder.absolute().parents) if os.path.exists(p))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        cause = "is read-only" if nearest.is_dir() else "is a file, not a folder"
+        raise CodeclabError(f"{nearest}: {cause}; choose another place for the output")
+
+
 def cache_dir() -> Path:
     """Where codeclab keeps what it can make again."""
     if chosen := os.environ.get("CODECLAB_CACHE"):

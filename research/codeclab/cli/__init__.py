@@ -1,0 +1,66 @@
+"""The `codeclab` command. Each command's file imports the library only when it runs."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from codeclab import __version__
+from codeclab.cli import encode, info, verify
+from codeclab.cli.common import FAILED, USAGE, say
+from codeclab.errors import CodeclabError, CodeclabWarning
+
+COMMANDS = {"encode": encode, "info": info, "verify": verify}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        say(f"error: {message}; see `{self.prog} --help`")
+        sys.exit(USAGE)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    # Without abbreviations, a new flag cannot change what an old command line means.
+    parser = _Parser(prog="codeclab", description="Speech tokenizers in JAX.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"codeclab {__version__}")
+    commands = parser.add_subparsers(
+        title="commands", dest="command", metavar="COMMAND", required=True
+    )
+    for name, module in COMMANDS.items():
+        about = module.__doc__ or ""
+        module.add_arguments(
+            commands.add_parser(
+                name, help=about.split("\n")[0], description=about, allow_abbrev=False
+            )
+        )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
+        if issubclass(category, CodeclabWarning):
+            say(f"warning: {message}")
+        else:
+            show_others(message, category, *rest, **named)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", CodeclabWarning)
+        warnings.showwarning = show
+        try:
+            status = COMMANDS[args.command].run(args)
+            sys.stdout.flush()
+            return status
+        except CodeclabError as error:
+            say(f"error: {error}")
+            return FAILED
+        except KeyboardInterrupt:
+            say("interrupted; finished files are whole")
+            return 130
+        except BrokenPipeError:  # as in `codeclab info ... | head -1`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141

@@ -1,0 +1,73 @@
+"""What the commands share: exit statuses, messages and the model's options."""
+
+import argparse
+import re
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import codeclab
+
+if TYPE_CHECKING:
+    from codeclab.tokenizer import Tokenizer
+
+OK, FAILED, USAGE, PARTLY_FAILED = 0, 1, 2, 3
+
+
+def printable(text: object) -> str:
+    """A file name may hold line breaks, terminal escapes or bytes that are not text."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], str(text))
+
+
+def say(message: str) -> None:
+    """One line on the standard error, above any progress bar."""
+    from tqdm import tqdm
+
+    tqdm.write(printable(f"codeclab: {message}"), file=sys.stderr)
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        print(f"{name:<{width}}  {printable(value)}")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model")
+    group.add_argument(
+        "--model", default="qwen", help="qwen (the default), a hub id, a folder or a .gguf file"
+    )
+    group.add_argument("--codebooks", type=positive, metavar="K", help="keep the first K only")
+    group.add_argument(
+        "--window", type=positive, help="attention span in positions (default: the model's limit)"
+    )
+    group.add_argument(
+        "--precision",
+        default="float32",
+        choices=("float32", "tensorfloat32", "bfloat16"),
+        help="only float32, the default, gives the reference's codes",
+    )
+    group.add_argument(
+        "--devices", help="a count, DATAxMODEL such as 4x2, cpu, or cuda:0 (default: all)"
+    )
+
+
+def load_model(args: argparse.Namespace) -> "Tokenizer":
+    return codeclab.load(
+        args.model, window=args.window, precision=args.precision, mesh=args.devices
+    )
+
+
+def summarise(written: int, files: int) -> int:
+    """The exit status of a command that goes on past a bad file."""
+    if written == files:
+        return OK
+    if files > 1:
+        say(f"{files - written} of {files} files failed; the causes are above")
+    return PARTLY_FAILED if written else FAILED

@@ -1,0 +1,72 @@
+"""Describe a model or a codes file."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import codeclab
+from codeclab.cli import common
+
+if TYPE_CHECKING:
+    from codeclab.formats.provenance import Provenance
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("what", metavar="PATH", help="a codes file, or a model as for --model")
+    parser.add_argument(
+        "--codebooks",
+        type=common.positive,
+        default=16,
+        metavar="K",
+        help="how many a .rvq file holds, which it does not record (default: 16)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from codeclab.formats.codes import SUFFIXES
+
+    if Path(args.what).suffix.lower() in SUFFIXES:
+        common.print_facts(_codes(args.what, args.codebooks))
+    else:
+        common.print_facts(_model(args.what))
+    return common.OK
+
+
+def _made_by(provenance: "Provenance") -> dict[str, object]:
+    return {
+        "architecture": provenance.architecture,
+        "weights": f"sha256 {provenance.weights}",
+        "window": provenance.window or "none",
+        "precision": provenance.precision,
+        "sample rate": f"{provenance.sample_rate} Hz",
+        "frame rate": f"{provenance.frame_rate:g} Hz",
+        "codebook size": provenance.codebook_size,
+    }
+
+
+def _codes(path: str, codebooks: int) -> dict[str, object]:
+    codes = codeclab.Codes.load(path, num_codebooks=codebooks)
+    facts: dict[str, object] = {"codes": path, "frames": len(codes), "codebooks": codes.shape[1]}
+    if codes.size:
+        facts["values"] = f"{codes.min()} to {codes.max()}"
+    if codes.provenance is None:
+        return facts | {"made by": "not recorded in this file"}
+    if codes.num_samples is not None:
+        seconds = codes.num_samples / codes.provenance.sample_rate
+        facts["audio"] = f"{seconds:.3f} s ({codes.num_samples:,} samples)"
+    return facts | _made_by(codes.provenance)
+
+
+def _model(name: str) -> dict[str, object]:
+    import jax
+
+    tok = codeclab.load(name, mesh="cpu:0")
+    bits = tok.frame_rate * tok.num_codebooks * math.log2(tok.codebook_size)
+    return {
+        "model": name,
+        **_made_by(tok.provenance),
+        "codebooks": tok.num_codebooks,
+        "bit rate": f"{bits / 1000:.3g} kbit/s",
+        "encoder size": f"{sum(weight.size for weight in jax.tree.leaves(tok.model)):,} numbers",
+    }

@@ -1,0 +1,45 @@
+"""Check an encoder as qwen3-tts.cpp does.
+
+Compares the compiled and the sharded codebook search with a serial one and, given a golden
+folder, the projections and codes with the reference's. Exits with 0 on a pass and 1 on a failure.
+"""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+import codeclab
+from codeclab.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="qwen, a hub id, a folder or a .gguf file")
+    parser.add_argument(
+        "golden", nargs="?", type=Path, metavar="GOLDEN_DIR", help="the reference's .npy files"
+    )
+    device = parser.add_mutually_exclusive_group()
+    device.add_argument("--cpu", action="store_true", help="run on the CPU (the default)")
+    device.add_argument("--cuda", action="store_true", help="run on an NVIDIA GPU")
+    parser.add_argument(
+        "--report-only", action="store_true", help="report golden mismatches without failing"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    import jax
+
+    from codeclab.evaluation import conformance
+
+    golden = conformance.Golden.read(args.golden) if args.golden else None
+    if not args.cuda:
+        with contextlib.suppress(RuntimeError):  # a caller has started JAX already
+            jax.config.update("jax_num_cpu_devices", 4)  # simulated, for the sharded search
+            jax.config.update("jax_platforms", "cpu")
+    tok = codeclab.load(args.model, mesh="cuda:0" if args.cuda else "cpu:0")
+    failures = 0
+    for verdict, text in conformance.check(tok, golden, report_only=args.report_only):
+        print(f"{verdict:<6} {text}", flush=True)
+        failures += verdict == "FAILED"
+    if failures:
+        common.say(f"error: {args.model}: fails {failures} of the checks above")
+    return common.FAILED if failures else common.OK

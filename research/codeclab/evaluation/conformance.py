@@ -1,0 +1,165 @@
+"""The conformance check that qwen3-tts.cpp applies to an encoder, with its limits."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from codeclab.errors import CodeclabError, one_line
+from codeclab.files import read_head
+from codeclab.layers.rvq import QUANTIZING, SplitQuantizer
+from codeclab.runtime.engine import run_one
+from codeclab.runtime.mesh import arrange
+from codeclab.tokenizer import Tokenizer
+
+GROUPS = ("semantic", "acoustic")
+LIMITS = {"semantic": (0.10, 1.0), "acoustic": (0.05, 0.5)}  # RMSE, largest error
+CODES_FILE, INPUT_FILE = "api_audio_codes.npy", "model_input_values.npy"
+PROJECTION_FILE = "hook_encoder_quantizer_{}_residual_vector_quantizer_input_proj.npy"
+_MISMATCHES_SHOWN = 8
+
+Verdict = Literal["ok", "note", "FAILED"]
+
+
+class Finding(NamedTuple):
+    verdict: Verdict
+    text: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Golden:
+    """What the reference made of one clip."""
+
+    folder: Path
+    wave: np.ndarray  # [N]
+    projections: tuple[np.ndarray, ...]  # [F, D] for each group
+    codes: np.ndarray  # [F, K]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Golden":
+        if not folder.is_dir():
+            raise CodeclabError(f"{folder}: not a folder; give the one that holds {CODES_FILE}")
+        paths = [folder / PROJECTION_FILE.format(group) for group in GROUPS]
+        return cls(
+            folder,
+            _read_array(folder / INPUT_FILE, "float32", (1, "N"))[0],
+            tuple(_read_array(path, "float32", (1, "D", "T"))[0].T for path in paths),
+            _read_array(folder / CODES_FILE, "int32", ("T", "K")),
+        )
+
+    def check_fits(self, tok: Tokenizer) -> None:
+        frames, dim = math.ceil(len(self.wave) / tok.model.cfg.hop), tok.model.cfg.codebook_dim
+        shapes = [(CODES_FILE, self.codes.shape, (frames, tok.num_codebooks))] + [
+            (PROJECTION_FILE.format(group), (1, *projection.T.shape), (1, dim, frames))
+            for group, projection in zip(GROUPS, self.projections, strict=True)
+        ]
+        for name, found, expected in shapes:
+            if found != expected:
+                raise CodeclabError(
+                    f"{self.folder / name}: has the shape {list(found)}, but this model makes "
+                    f"{list(expected)} of {INPUT_FILE}; use the golden folder of this model"
+                )
+
+
+def _read_array(path: Path, dtype: str, shape: tuple[int | str, ...]) -> np.ndarray:
+    if read_head(path, 6) != b"\x93NUMPY":
+        raise CodeclabError(f"{path}: not a .npy file; make it again")
+    try:
+        array = np.load(path)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise CodeclabError(f"{path}: cannot be read ({one_line(error)}); make it again") from None
+    fits = array.ndim == len(shape) and array.size and (shape[0] != 1 or len(array) == 1)
+    if array.dtype != dtype or not fits:
+        raise CodeclabError(
+            f"{path}: holds {array.dtype} {list(array.shape)}; expected {dtype} "
+            f"[{', '.join(map(str, shape))}]"
+        )
+    if not np.isfinite(array).all():
+        raise CodeclabError(f"{path}: has non-finite values; make it again")
+    return array
+
+
+def serial_search(quantizer: SplitQuantizer, *projections: np.ndarray) -> np.ndarray:
+    """The definition of the codes: one frame and one codebook at a time, in float64."""
+    columns = []
+    for group, projection in zip(GROUPS, projections, strict=True):
+        residuals = projection.astype(np.float64)
+        for codebook in getattr(quantizer, group).codebooks:
+            rows, column = np.asarray(codebook[...], np.float64), []
+            for residual in residuals:
+                column.append(np.square(rows - residual).sum(axis=1).argmin())
+                residual -= rows[column[-1]]
+            columns.append(column)
+    return np.array(columns, np.int32).T
+
+
+def check(tok: Tokenizer, golden: Golden | None, *, report_only: bool) -> Iterator[Finding]:
+    """Every step's findings. `report_only` makes notes of the failures against `golden`."""
+    cfg = tok.model.cfg
+    if golden is not None:
+        golden.check_fits(tok)
+    yield Finding(
+        "ok",
+        f"encoder: sample_rate={tok.sample_rate} frame_rate={tok.frame_rate:.2f} "
+        f"hidden={cfg.hidden_size} layers={cfg.num_hidden_layers} "
+        f"heads={cfg.num_attention_heads} valid_quantizers={tok.num_codebooks}",
+    )
+    yield from _search_parity(tok)
+    if golden is None:
+        return
+    bad: Verdict = "note" if report_only else "FAILED"
+    yield _compare(
+        "golden projections", tok.quantize_projected(*golden.projections), golden.codes, bad
+    )
+    projections = tok.project(golden.wave, tok.sample_rate)
+    for group, ours, theirs in zip(GROUPS, projections, golden.projections, strict=True):
+        yield _projection_error(group, ours, theirs, bad)
+    yield _compare("full encode", tok.encode(golden.wave, tok.sample_rate), golden.codes, "note")
+
+
+def _search_parity(tok: Tokenizer) -> Iterator[Finding]:
+    frame, channel = np.ogrid[:7, : tok.model.cfg.codebook_dim]
+    semantic = 0.35 * np.sin(0.013 * (channel + 1)) + 0.21 * np.cos(0.37 * (frame + 3))
+    acoustic = 0.27 * np.cos(0.017 * (channel + 5)) - 0.18 * np.sin(0.29 * (frame + 1))
+    pair = semantic.astype(np.float32), acoustic.astype(np.float32)
+    serial = serial_search(tok.model.quantizer, *pair)
+    yield _compare(
+        "compiled against serial search", tok.quantize_projected(*pair), serial, "FAILED"
+    )
+
+    devices = jax.local_devices(backend=tok.mesh.devices.flat[0].platform)
+    count = max(n for n in range(1, len(devices) + 1) if tok.codebook_size % n == 0)
+    if count == 1:
+        yield Finding("note", "sharded search: not run, as there is only one device")
+        return
+    mesh, joined = arrange(devices[:count], model=count), np.concatenate(pair, axis=1)
+    sharded = run_one(tok.model.quantizer, QUANTIZING, mesh, [joined], ["codes"])["codes"]
+    yield _compare(f"search sharded over {count} devices against serial", sharded, serial, "FAILED")
+
+
+def _compare(step: str, codes: np.ndarray, expected: np.ndarray, bad: Verdict) -> Finding:
+    wrong = codes != expected
+    lines = [f"{step}: mismatches={wrong.sum()} / {wrong.size}"]
+    if not wrong.any():
+        return Finding("ok", lines[0])
+    lines += [
+        f"  frame={frame} cb={book} got={codes[frame, book]} expected={expected[frame, book]}"
+        for frame, book in np.argwhere(wrong)[:_MISMATCHES_SHOWN]
+    ]
+    counts = " ".join(f"cb{book}={count}" for book, count in enumerate(wrong.sum(axis=0)))
+    return Finding(bad, "\n".join([*lines, f"  by codebook: {counts}"]))
+
+
+def _projection_error(group: str, ours: np.ndarray, theirs: np.ndarray, bad: Verdict) -> Finding:
+    error = np.abs(ours.astype(np.float64) - theirs)
+    rmse, (rmse_limit, largest_limit) = np.sqrt(np.mean(error**2)), LIMITS[group]
+    frame, channel = np.unravel_index(error.argmax(), error.shape)
+    return Finding(
+        "ok" if rmse <= rmse_limit and error.max() <= largest_limit else bad,
+        f"{group} projection: rmse={rmse:.3g} (limit {rmse_limit}) mae={error.mean():.3g} "
+        f"max={error.max():.3g} (limit {largest_limit}) at frame={frame} channel={channel}",
+    )

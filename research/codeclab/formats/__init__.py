@@ -1,0 +1,1 @@
+"""Files to NumPy and back. Nothing here imports JAX."""

@@ -1,0 +1,158 @@
+"""Codes that know what made them, and their files."""
+
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from codeclab.errors import CodeclabError, one_line
+from codeclab.files import PathLike, atomic_write, read_head
+from codeclab.formats import rvq_file
+from codeclab.formats.provenance import Provenance, check_version
+
+FORMAT_VERSION = 1
+SUFFIXES = (".npz", ".npy", ".rvq")
+_JOINS = (np.concatenate, np.stack, np.vstack, np.hstack)
+
+
+class Codes(np.ndarray):
+    """An int32 array [frames, codebooks] with two facts, each None where it is unknown.
+
+    `provenance` says which weights and settings made it, and `num_samples` how long the audio
+    was at the model's rate. Both survive copies, pickling and `codes[:, :k]`; a run of frames
+    keeps the provenance alone. Anything computed from codes is a plain array.
+    """
+
+    provenance: Provenance | None
+    num_samples: int | None
+
+    def __new__(
+        cls, codes: Any, provenance: Provenance | None = None, num_samples: int | None = None
+    ) -> "Codes":
+        self = _checked(np.asarray(codes), "codes").view(cls)
+        self.provenance, self.num_samples = provenance, num_samples
+        return self
+
+    def __array_finalize__(self, source: Any) -> None:
+        same = isinstance(source, Codes) and source.shape == self.shape and self.dtype == np.int32
+        self.provenance = source.provenance if same else None
+        self.num_samples = source.num_samples if same else None
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(np.ndarray)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function not in _JOINS or not args:
+            return super().__array_function__(function, types, args, kwargs)
+        parts = list(args[0])
+        known = [part.provenance for part in parts if getattr(part, "provenance", None)]
+        for other in known[1:]:
+            if differences := known[0].differences(other):
+                raise CodeclabError(
+                    f"codes: made with different settings ({', '.join(differences)}); encode them "
+                    "alike, or mix them on purpose through np.asarray"
+                )
+        joined = function([np.asarray(part) for part in parts], *args[1:], **kwargs)
+        in_time = all(np.shape(part)[1:] == joined.shape[1:] for part in parts)
+        if len(known) < len(parts) or not in_time or joined.dtype != np.int32 or joined.ndim != 2:
+            return joined
+        # The total is a length only if no part but the last ends in a partial frame.
+        counts = [part.num_samples for part in parts]
+        total = None if None in counts or sum(counts[:-1]) % known[0].hop else sum(counts)
+        return Codes(joined, known[0], total)
+
+    def __getitem__(self, key: Any) -> Any:
+        part = self.view(np.ndarray)[key]
+        axes = (*key, slice(None)) if isinstance(key, tuple) else (key, slice(None))
+        if self.ndim != 2 or np.ndim(part) != 2 or self.dtype != np.int32:
+            return part
+        frames, books = (slice(None) if axis is ... else axis for axis in (*axes, ...)[:2])
+        if not isinstance(frames, slice) or not isinstance(books, slice):
+            return part
+        if books.indices(self.shape[1])[::2] != (0, 1):
+            return part
+        whole = frames.indices(len(self)) == (0, len(self), 1)
+        return Codes(part, self.provenance, self.num_samples if whole else None)
+
+    def __reduce__(self) -> Any:
+        plain = self.view(np.ndarray)
+        if self.ndim != 2 or self.dtype != np.int32:
+            return plain.__reduce__()
+        return Codes, (plain, self.provenance, self.num_samples)
+
+    def save(self, path: PathLike) -> None:
+        """Write `.npz` (with both facts), plain `.npy`, or the C++ ports' `.rvq`, atomically."""
+        path = Path(path).expanduser()
+        suffix, codes = check_suffix(path), np.ascontiguousarray(_checked(np.asarray(self), path))
+        facts = {
+            "format_version": FORMAT_VERSION,
+            "provenance": self.provenance and self.provenance.to_json(),
+            "num_samples": self.num_samples,
+        }
+        with atomic_write(path) as file:
+            if suffix == ".npz":
+                np.savez_compressed(file, codes=codes, codeclab=json.dumps(facts))
+            elif suffix == ".npy":
+                np.save(file, codes)
+            else:
+                file.write(rvq_file.pack(codes, path))
+
+    @classmethod
+    def load(cls, path: PathLike, *, num_codebooks: int = 16) -> "Codes":
+        """Read what `save` writes. `num_codebooks` is for `.rvq`, which does not record it."""
+        path = Path(path).expanduser()
+        head = read_head(path, 6)
+        if path.suffix.lower() == ".rvq":
+            return cls(rvq_file.unpack(path.read_bytes(), num_codebooks, path))
+        if not head.startswith((b"PK", b"\x93NUMPY")):
+            raise CodeclabError(f"{path}: not a codes file; give one of {', '.join(SUFFIXES)}")
+        try:
+            with path.open("rb") as file:
+                stored = np.load(file)
+                if isinstance(stored, np.ndarray):
+                    return cls(_checked(stored, path))
+                if "codeclab" not in stored:
+                    raise CodeclabError(f"{path}: not written by codeclab; save its codes as .npy")
+                facts = json.loads(str(stored["codeclab"]))
+                check_version(facts, FORMAT_VERSION, path)
+                provenance = facts["provenance"] and Provenance.from_json(facts["provenance"])
+                return cls(_checked(stored["codes"], path), provenance, facts["num_samples"])
+        except CodeclabError:
+            raise
+        except _READ_ERRORS as error:
+            raise CodeclabError(
+                f"{path}: the file is cut short or damaged ({one_line(error)}); copy it again"
+            ) from None
+
+
+_READ_ERRORS = (
+    EOFError,
+    LookupError,
+    MemoryError,
+    OSError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def check_suffix(path: Path) -> str:
+    if path.suffix.lower() not in SUFFIXES:
+        raise CodeclabError(f"{path}: not a codes format; end it in one of {', '.join(SUFFIXES)}")
+    return path.suffix.lower()
+
+
+def _checked(codes: np.ndarray, name: object) -> np.ndarray:
+    if codes.ndim != 2 or codes.dtype.kind not in "iu":
+        raise CodeclabError(
+            f"{name}: holds {codes.dtype} {list(codes.shape)}; expected integers "
+            "[frames, codebooks]"
+        )
+    narrow = codes.astype(np.int32, copy=False)
+    if narrow is not codes and (narrow != codes).any():
+        raise CodeclabError(f"{name}: holds numbers too large to be codes; check its source")
+    return narrow

@@ -1,0 +1,64 @@
+"""Rows of samples or features, with a mark on each position that belongs to a clip.
+
+A row may hold several clips with dead positions between them. Each convolution reads a dead
+position as zero, so a gap as wide as its kernel acts exactly as that layer's own padding.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+
+class Signal(NamedTuple):
+    values: jax.Array  # [B, T, C]
+    live: jax.Array  # [B, T], bool
+
+    @classmethod
+    def silence(cls, rows: int, length: int, channels: int) -> "Signal":
+        """What comes before a clip's start."""
+        return cls(jnp.zeros((rows, length, channels)), jnp.zeros((rows, length), bool))
+
+    @classmethod
+    def from_lengths(cls, values: jax.Array, lengths: jax.Array | None, hop: int = 1) -> "Signal":
+        """A padded batch [B, T, C] with one clip a row, padded further to a multiple of `hop`."""
+        rows, length, _ = values.shape
+        lengths = jnp.full(rows, length) if lengths is None else jnp.asarray(lengths)
+        values = jnp.pad(values, ((0, 0), (0, -length % hop), (0, 0)))
+        return cls(values, jnp.arange(values.shape[1]) < lengths[:, None])
+
+    @property
+    def length(self) -> int:
+        return self.live.shape[1]
+
+    def map(self, function: Callable[[jax.Array], jax.Array]) -> "Signal":
+        return Signal(function(self.values), self.live)
+
+    def crop(self, start: int | jax.Array, length: int) -> "Signal":
+        return Signal(*(jax.lax.dynamic_slice_in_dim(part, start, length, 1) for part in self))
+
+    def masked(self) -> jax.Array:
+        return jnp.where(self.live[..., None], self.values, 0)
+
+
+def with_past(past: Signal, chunk: Signal) -> tuple[Signal, Signal]:
+    """The past for the next chunk, and this chunk with its own past in front."""
+    window = Signal(*(jnp.concatenate(pair, axis=1) for pair in zip(past, chunk, strict=True)))
+    return window.crop(chunk.length, past.length), window
+
+
+def in_tiles(layers: Callable[[Signal], Signal], x: Signal, context: int, tile: int) -> Signal:
+    """`layers(x)` on a CPU, `tile` positions at a time so that activations stay in cache.
+
+    `layers` must use up `context` positions of its input. Other back ends run it in one piece.
+    """
+    count, rest = divmod(x.length - context, tile)
+    if count < 2 or rest:
+        return layers(x)
+
+    def tiled(x: Signal) -> Signal:
+        pieces = jax.lax.map(lambda i: layers(x.crop(i * tile, tile + context)), jnp.arange(count))
+        return Signal(*(jax.lax.collapse(part.swapaxes(0, 1), 1, 3) for part in pieces))
+
+    return jax.lax.platform_dependent(x, cpu=tiled, default=layers)

@@ -1,0 +1,87 @@
+"""A causal pre-norm transformer with layer scales, as a pure step."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from codeclab.layers.activations import gelu
+from codeclab.layers.attention import Attention, Ring, Timeline, rotary_angles
+from codeclab.layers.linear import Linear, Precision
+from codeclab.layers.signal import Signal
+
+Layer = Callable[[jax.Array], jax.Array]
+
+
+class Mlp(nnx.Module):
+    def __init__(self, width: int, hidden: int, *, precision: Precision, rngs: nnx.Rngs) -> None:
+        self.fc1 = Linear(width, hidden, precision=precision, rngs=rngs)
+        self.fc2 = Linear(hidden, width, precision=precision, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.fc2(gelu(self.fc1(x)))
+
+
+class Block(nnx.Module):
+    def __init__(
+        self, attention: Attention, mlp: Layer, norm: Callable[[], Layer], scale: float
+    ) -> None:
+        width = attention.o_proj.kernel.shape[1]
+        self.input_layernorm, self.self_attn = norm(), attention
+        self.post_attention_layernorm, self.mlp = norm(), mlp
+        self.self_attn_layer_scale = nnx.Param(jnp.full(width, scale, jnp.float32))
+        self.mlp_layer_scale = nnx.Param(jnp.full(width, scale, jnp.float32))
+
+    def __call__(
+        self, ring: Ring | None, x: jax.Array, at: Timeline
+    ) -> tuple[Ring | None, jax.Array]:
+        ring, y = self.self_attn(ring, self.input_layernorm(x), at)
+        x = x + self.self_attn_layer_scale[...] * y
+        return ring, x + self.mlp_layer_scale[...] * self.mlp(self.post_attention_layernorm(x))
+
+
+class TransformerState(NamedTuple):
+    position: jax.Array  # [B]: how far into its current clip each row is
+    head: jax.Array  # the ring slot to write next
+    rings: tuple[Ring | None, ...]
+
+
+class Transformer(nnx.Module):
+    """Each position sees itself and up to `window - 1` earlier ones of the same clip."""
+
+    def __init__(self, layers: Sequence[Block], window: int, rope_theta: float) -> None:
+        self.layers = nnx.List(layers)
+        self.window, self.rope_theta = window, rope_theta
+
+    def init_state(self, rows: int, slots: int) -> TransformerState:
+        """`slots` must cover a chunk and the past that it sees; 0 keeps no past at all."""
+        rings = (layer.self_attn.init_ring(rows, slots) if slots else None for layer in self.layers)
+        return TransformerState(jnp.zeros(rows, jnp.int32), jnp.zeros((), jnp.int32), tuple(rings))
+
+    def grow_state(self, state: TransformerState, slots: int) -> TransformerState:
+        """The same past in larger rings."""
+
+        def unroll(larger: jax.Array, ring: jax.Array) -> jax.Array:
+            return larger.at[:, :, -ring.shape[2] :].set(jnp.roll(ring, -state.head, axis=2))
+
+        fresh = self.init_state(len(state.position), slots)
+        rings = jax.tree.map(unroll, fresh.rings, state.rings)
+        return TransformerState(state.position, fresh.head, rings)
+
+    def step(self, state: TransformerState, x: Signal) -> tuple[TransformerState, Signal]:
+        """[B, T, C] -> [B, T, C]. A dead position ends a clip, and the next one starts from 0."""
+        time = jnp.arange(x.length)
+        start = jax.lax.cummax(jnp.where(x.live, -state.position[:, None], time + 1), axis=1)
+        position = jnp.maximum(time - start, 0)
+        angles = rotary_angles(position, self.layers[0].self_attn.head_width, self.rope_theta)
+        at = Timeline(state.head, jnp.minimum(position, self.window - 1), angles)
+
+        values, rings = x.values, []
+        for layer, ring in zip(self.layers, state.rings, strict=True):
+            ring, values = layer(ring, values, at)
+            rings.append(ring)
+        slots = 1 if ring is None else ring.keys.shape[2]
+        head = (state.head + x.length) % slots
+        return TransformerState(x.length - start[:, -1], head, tuple(rings)), Signal(values, x.live)

@@ -1,0 +1,1 @@
+"""The Qwen3-TTS 12 Hz speech tokenizer."""

@@ -1,0 +1,44 @@
+"""Sizes of the Qwen3-TTS 12 Hz tokenizer. Names are upstream's; defaults are the published ones."""
+
+import dataclasses
+import math
+
+
+@dataclasses.dataclass(frozen=True)
+class EncoderConfig:
+    sampling_rate: int = 24000
+    num_filters: int = 64
+    kernel_size: int = 7
+    last_kernel_size: int = 3
+    residual_kernel_size: int = 3
+    num_residual_layers: int = 1
+    dilation_growth_rate: int = 2
+    compress: int = 2
+    upsampling_ratios: tuple[int, ...] = (8, 6, 5, 4)
+    hidden_size: int = 512
+    intermediate_size: int = 2048
+    num_hidden_layers: int = 8
+    num_attention_heads: int = 8
+    num_key_value_heads: int = 8
+    head_dim: int = 64
+    norm_eps: float = 1e-5
+    rope_theta: float = 10000.0
+    layer_scale_initial_scale: float = 0.01
+    max_position_embeddings: int = 8000
+    codebook_size: int = 2048
+    codebook_dim: int = 256
+    num_semantic_quantizers: int = 1
+    num_quantizers: int = 16  # those in use; checkpoints hold more
+
+    def __post_init__(self) -> None:
+        if self.num_attention_heads % self.num_key_value_heads:
+            raise ValueError("num_key_value_heads must divide num_attention_heads")
+        if self.head_dim % 2:
+            raise ValueError("head_dim must be even")
+        if self.num_semantic_quantizers >= self.num_quantizers:
+            raise ValueError("num_semantic_quantizers must leave at least one acoustic quantizer")
+
+    @property
+    def hop(self) -> int:
+        """Samples in a frame. The transformer runs at two positions a frame."""
+        return 2 * math.prod(self.upsampling_ratios)

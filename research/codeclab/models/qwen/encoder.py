@@ -1,0 +1,226 @@
+"""The encoder: convolutions, a transformer, a downsample and the split quantizer."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from codeclab.layers.activations import elu
+from codeclab.layers.attention import Attention
+from codeclab.layers.conv import Conv, add_skip, contexts
+from codeclab.layers.linear import Precision, einsum
+from codeclab.layers.rvq import SplitQuantizer
+from codeclab.layers.signal import Signal, in_tiles, with_past
+from codeclab.layers.task import Outputs, Task
+from codeclab.layers.transformer import Block, Mlp, Transformer, TransformerState
+from codeclab.models.qwen.config import EncoderConfig
+
+TILE_FRAMES = 8
+SIZES = (8, 16, 32, 64, 128)
+
+
+class ResidualUnit(nnx.Module):
+    def __init__(
+        self, cfg: EncoderConfig, width: int, dilation: int, precision: Precision, rngs: nnx.Rngs
+    ) -> None:
+        inner, kernel = width // cfg.compress, cfg.residual_kernel_size
+        self.conv1 = Conv(width, inner, kernel, dilation=dilation, precision=precision, rngs=rngs)
+        self.conv2 = Conv(inner, width, 1, precision=precision, rngs=rngs)
+
+    def __call__(self, x: Signal) -> Signal:
+        return add_skip(x, self.conv2(self.conv1(x.map(elu)).map(elu)), self.conv1.left)
+
+
+class Stage(nnx.Module):
+    """Residual units, then a strided convolution that doubles the channels."""
+
+    def __init__(
+        self, cfg: EncoderConfig, width: int, stride: int, precision: Precision, rngs: nnx.Rngs
+    ) -> None:
+        self.units = nnx.List(
+            ResidualUnit(cfg, width, cfg.dilation_growth_rate**i, precision, rngs)
+            for i in range(cfg.num_residual_layers)
+        )
+        self.down = Conv(
+            width, 2 * width, 2 * stride, stride=stride, precision=precision, rngs=rngs
+        )
+
+    @property
+    def convs(self) -> list[Conv]:
+        return [*(unit.conv1 for unit in self.units), self.down]
+
+    def __call__(self, x: Signal) -> Signal:
+        for unit in self.units:
+            x = unit(x)
+        return self.down(x.map(elu))
+
+
+class Seanet(nnx.Module):
+    """The convolutions, in two runs that each keep the end of their input as state.
+
+    The early run has long activations and small weights, so it goes in tiles. The late run has
+    large weights, so it takes the whole chunk.
+    """
+
+    def __init__(self, cfg: EncoderConfig, precision: Precision, rngs: nnx.Rngs) -> None:
+        self.tile = TILE_FRAMES * cfg.hop
+        self.first = Conv(1, cfg.num_filters, cfg.kernel_size, precision=precision, rngs=rngs)
+        self.stages = nnx.List(
+            Stage(cfg, cfg.num_filters << i, stride, precision, rngs)
+            for i, stride in enumerate(reversed(cfg.upsampling_ratios))
+        )
+        width = cfg.num_filters << len(self.stages)
+        self.last = Conv(
+            width, cfg.hidden_size, cfg.last_kernel_size, precision=precision, rngs=rngs
+        )
+
+    @property
+    def runs(self) -> tuple[list[Conv], list[Conv]]:
+        *early, late = self.stages
+        return [self.first, *(c for stage in early for c in stage.convs)], [*late.convs, self.last]
+
+    def init_state(self, rows: int) -> tuple[Signal, ...]:
+        return tuple(
+            Signal.silence(rows, sum(contexts(run)), run[0].kernel.shape[1]) for run in self.runs
+        )
+
+    def step(self, state: tuple[Signal, ...], x: Signal) -> tuple[tuple[Signal, ...], Signal]:
+        """[B, N, 1] -> [B, T, C]."""
+        *early, late = self.stages
+
+        def run_early(x: Signal) -> Signal:
+            x = self.first(x)
+            for stage in early:
+                x = stage(x)
+            return x
+
+        samples, x = with_past(state[0], x)
+        features, x = with_past(state[1], in_tiles(run_early, x, samples.length, self.tile))
+        return (samples, features), self.last(late(x).map(elu))
+
+
+class Downsample(nnx.Module):
+    """A convolution of width 4 and stride 2 that pads each clip by repeating its ends."""
+
+    def __init__(self, width: int, precision: Precision, rngs: nnx.Rngs) -> None:
+        self.precision = precision
+        self.kernel = nnx.Param(nnx.initializers.lecun_normal()(rngs.params(), (4, width, width)))
+
+    def init_state(self, rows: int) -> Signal:
+        return Signal.silence(rows, 2, self.kernel.shape[1])
+
+    def step(self, past: Signal, x: Signal) -> tuple[Signal, jax.Array]:
+        """[B, 2F, C] -> [B, F, C]."""
+        past, window = with_past(past, x)
+        # Whichever tap falls outside the clip, the nearest end is the frame's first position.
+        own = x.values[:, ::2]
+        taps = [
+            jnp.where(tap.live[:, ::2, None], tap.values[:, ::2], own)
+            for tap in (window.crop(i, x.length - 1) for i in range(4))
+        ]
+        y = einsum("bfkc,kco->bfo", jnp.stack(taps, axis=2), self.kernel[...], self.precision)
+        return past, y
+
+
+def _block(cfg: EncoderConfig, precision: Precision, rngs: nnx.Rngs) -> Block:
+    width, heads = cfg.hidden_size, (cfg.num_attention_heads, cfg.num_key_value_heads)
+    return Block(
+        Attention(width, *heads, cfg.head_dim, precision=precision, rngs=rngs),
+        Mlp(width, cfg.intermediate_size, precision=precision, rngs=rngs),
+        lambda: nnx.LayerNorm(width, epsilon=cfg.norm_eps, use_fast_variance=False, rngs=rngs),
+        cfg.layer_scale_initial_scale,
+    )
+
+
+class EncoderState(NamedTuple):
+    seanet: tuple[Signal, ...]
+    transformer: TransformerState
+    downsample: Signal
+
+
+class Encoder(nnx.Module):
+    """Audio to codes. `window` is the attention span in positions, two to a frame."""
+
+    def __init__(
+        self,
+        cfg: EncoderConfig,
+        *,
+        window: int | None = None,
+        precision: Precision = "float32",
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.cfg = cfg
+        self.seanet = Seanet(cfg, precision, rngs)
+        self.transformer = Transformer(
+            [_block(cfg, precision, rngs) for _ in range(cfg.num_hidden_layers)],
+            window or cfg.max_position_embeddings,
+            cfg.rope_theta,
+        )
+        self.downsample = Downsample(cfg.hidden_size, precision, rngs)
+        self.quantizer = SplitQuantizer(
+            cfg.hidden_size,
+            cfg.codebook_dim,
+            cfg.codebook_size,
+            cfg.num_semantic_quantizers,
+            cfg.num_quantizers,
+            rngs=rngs,
+        )
+
+    def __call__(self, wave: jax.Array, lengths: jax.Array | None = None) -> Outputs:
+        """A padded batch [B, N] and its lengths [B] -> named activations, as from `step`."""
+        x = Signal.from_lengths(jnp.asarray(wave)[..., None], lengths, self.cfg.hop)
+        return self.step(self.init_state(len(wave), 0), x)[1]
+
+    @property
+    def window(self) -> int:
+        return self.transformer.window
+
+    def init_state(self, rows: int, frames: int) -> EncoderState:
+        """`frames` must cover a chunk and the past that it sees; 0 keeps no attention past."""
+        return EncoderState(
+            self.seanet.init_state(rows),
+            self.transformer.init_state(rows, 2 * frames),
+            self.downsample.init_state(rows),
+        )
+
+    def grow_state(self, state: EncoderState, frames: int) -> EncoderState:
+        grown = self.transformer.grow_state(state.transformer, 2 * frames)
+        return state._replace(transformer=grown)
+
+    def step(
+        self, state: EncoderState, x: Signal, axis: str | None = None
+    ) -> tuple[EncoderState, Outputs]:
+        """Whole frames [B, F * hop, 1] -> the next state and named activations.
+
+        `seanet` and `transformer` are [B, 2F, C], `downsampled` is [B, F, C], `semantic` and
+        `acoustic` are [B, F, D], and `codes` is [B, F, K].
+        """
+        seanet, features = self.seanet.step(state.seanet, x)
+        transformer, attended = self.transformer.step(state.transformer, features)
+        downsample, downsampled = self.downsample.step(state.downsample, attended)
+        semantic, acoustic = self.quantizer.project(downsampled)
+        return EncoderState(seanet, transformer, downsample), {
+            "seanet": features.values,
+            "transformer": attended.values,
+            "downsampled": downsampled,
+            "semantic": semantic,
+            "acoustic": acoustic,
+            "codes": self.quantizer.quantize(semantic, acoustic, axis),
+        }
+
+    @property
+    def encoding(self) -> Task:
+        """Samples -> `codes`, `latents`, `semantic` and `acoustic`."""
+        early, late = self.seanet.runs
+        gap = max(1, math.ceil(max(contexts(early + late)) / self.cfg.hop))
+        return Task(_encode, SIZES, self.cfg.hop, gap, past=self.window // 2)
+
+
+def _encode(
+    model: Encoder, state: EncoderState, x: Signal, axis: str | None
+) -> tuple[EncoderState, Outputs]:
+    state, named = model.step(state, x, axis)
+    kept = {name: named[name] for name in ("codes", "semantic", "acoustic")}
+    return state, kept | {"latents": named["downsampled"]}

@@ -1,0 +1,81 @@
+"""Which model a checkpoint holds, and loading it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from flax import nnx
+
+from codeclab.errors import CodeclabError, warn
+from codeclab.layers.linear import Precision
+from codeclab.models.qwen import names as qwen_names
+from codeclab.models.qwen import settings as qwen_settings
+from codeclab.models.qwen.encoder import Encoder as QwenEncoder
+from codeclab.weights import table
+from codeclab.weights.checkpoint import Checkpoint
+from codeclab.weights.table import Entry, Place
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A module that is loaded as a whole, such as an encoder."""
+
+    config: Callable[[Checkpoint], Any]
+    module: Callable[..., Any]
+    table: Callable[[Any], list[Entry]]
+    spare: Callable[[str], bool]  # whether a tensor is one that this part is known not to use
+
+    def outline(self, checkpoint: Checkpoint, **options: Any) -> Any:
+        """The module with shapes for weights, once the checkpoint is known to fit it."""
+        cfg = self.config(checkpoint)
+        module = nnx.eval_shape(lambda: self.module(cfg, **options, rngs=nnx.Rngs(0)))
+        table.check(self.table(module), checkpoint.tensors, self.spare)
+        return module
+
+    def load(self, checkpoint: Checkpoint, place: Place, **options: Any) -> tuple[Any, str]:
+        """The module, and the digest of its weights."""
+        module = self.outline(checkpoint, **options)
+        return module, table.fill(self.table(module), checkpoint.tensors, place)
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    name: str
+    architectures: tuple[str, ...]
+    encoder: Part
+
+    def load_encoder(
+        self, checkpoint: Checkpoint, place: Place, window: int | None, precision: Precision
+    ) -> tuple[Any, str]:
+        module, digest = self.encoder.load(checkpoint, place, window=window, precision=precision)
+        types = table.stored_types(self.encoder.table(module), checkpoint.tensors)
+        if rounded := [name for name in types if name not in ("F32", "F64")]:
+            warn(
+                f"{checkpoint.tensors.path}: weights stored as {', '.join(rounded)} give partly "
+                "different codes from the float32 model; use that one for the reference's codes"
+            )
+        return module, digest
+
+
+QWEN = Family(
+    "qwen3-tts-12hz",
+    (qwen_settings.MODEL_TYPE, qwen_settings.GGUF_ARCHITECTURE),
+    Part(
+        qwen_settings.encoder_config,
+        QwenEncoder,
+        qwen_names.encoder_table,
+        qwen_names.spare_for_encoder,
+    ),
+)
+FAMILIES = (QWEN,)
+
+
+def family_of(checkpoint: Checkpoint) -> Family:
+    for family in FAMILIES:
+        if checkpoint.architecture in family.architectures:
+            return family
+    known = ", ".join(name for family in FAMILIES for name in family.architectures)
+    raise CodeclabError(
+        f"{checkpoint.source}: the architecture is {checkpoint.architecture!r}; give a speech "
+        f"tokenizer, one of {known}"
+    )

@@ -1,0 +1,1 @@
+"""Runs a model's pure steps on devices: the mesh, fixed shapes, streams."""

@@ -1,0 +1,159 @@
+"""A task's step, compiled for a mesh and driven over chunks."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from codeclab.layers.signal import Signal
+from codeclab.layers.task import Outputs, Task
+from codeclab.runtime.mesh import DATA, MODEL, place, spec_of
+from codeclab.runtime.tape import Chunk, Clip, Span, pack
+
+SMALL_CAPACITY = 512  # frames of attention state, until a clip outgrows them
+WIDE_ROWS = 8  # tapes on each accelerator, given enough clips to fill them
+Arrays = dict[str, np.ndarray]
+
+
+class _Programs(NamedTuple):
+    step: Callable[..., tuple[Any, Outputs]]
+    init: Callable[..., Any]
+    grow: Callable[..., Any]
+
+
+def _by_rows(state: Any) -> Any:
+    return jax.tree.map(lambda x: PartitionSpec(DATA) if x.ndim else PartitionSpec(), state)
+
+
+@functools.lru_cache(maxsize=32)
+def _programs(
+    structure: Any, specs: tuple[PartitionSpec, ...], task: Task, mesh: Mesh
+) -> _Programs:
+    """Jitted functions for every module of one structure. The weights are their first argument."""
+    axis = MODEL if mesh.shape[MODEL] > 1 else None
+
+    def step(weights: tuple[jax.Array, ...], state: Any, chunk: Signal) -> tuple[Any, Outputs]:
+        # Each device runs its own rows to the end, so the data axis needs no collective.
+        return jax.shard_map(
+            lambda weights, state, x: task.step(structure.unflatten(weights), state, x, axis),
+            mesh=mesh,
+            in_specs=(specs, _by_rows(state), PartitionSpec(DATA)),
+            out_specs=(_by_rows(state), PartitionSpec(DATA)),
+            check_vma=False,
+        )(weights, state, chunk)
+
+    def spread(state: Any) -> Any:
+        shardings = jax.tree.map(lambda spec: NamedSharding(mesh, spec), _by_rows(state))
+        return jax.lax.with_sharding_constraint(state, shardings)
+
+    def init(weights: tuple[jax.Array, ...], rows: int, frames: int) -> Any:
+        return spread(structure.unflatten(weights).init_state(rows, frames))
+
+    def grow(weights: tuple[jax.Array, ...], state: Any, frames: int) -> Any:
+        return spread(structure.unflatten(weights).grow_state(state, frames))
+
+    return _Programs(
+        jax.jit(step, donate_argnums=1),
+        jax.jit(init, static_argnums=(1, 2)),
+        jax.jit(grow, static_argnums=2),
+    )
+
+
+class Runner:
+    """One pass over a set of tapes: the module's present weights, and the state between chunks.
+
+    The state starts small and grows once, to all that the task can remember. `full` starts with
+    that size, which spares a live stream the pause.
+    """
+
+    def __init__(self, module: nnx.Module, task: Task, mesh: Mesh, *, full: bool = False) -> None:
+        variables = jax.tree.leaves(module, is_leaf=lambda x: isinstance(x, nnx.Variable))
+        values, structure = jax.tree.flatten(module)
+        pairs = zip(variables, values, strict=True)
+        self.weights = tuple(place(mesh, variable, value) for variable, value in pairs)
+        self.programs = _programs(structure, tuple(map(spec_of, variables)), task, mesh)
+        self._task, self._full = task, full
+        self._by_rows = NamedSharding(mesh, PartitionSpec(DATA))
+        self.state: Any = None
+        self._capacity = 0
+
+    def step(self, chunk: Chunk) -> Outputs:
+        """Start work on a chunk. The outputs are ready when they are read."""
+        self._make_room(chunk)
+        signal = jax.device_put(Signal(chunk.values, chunk.live), self._by_rows)  # type: ignore[arg-type]
+        self.state, outputs = self.programs.step(self.weights, self.state, signal)
+        return outputs
+
+    def _make_room(self, chunk: Chunk) -> None:
+        past = self._task.past
+        if past is None or min(chunk.past, past) + chunk.size <= self._capacity:
+            return
+        largest = past + self._task.sizes[-1]
+        if self.state is None:
+            self._capacity = largest if self._full else min(SMALL_CAPACITY, largest)
+            self.state = self.programs.init(self.weights, len(chunk.values), self._capacity)
+        else:
+            self._capacity = largest
+            self.state = self.programs.grow(self.weights, self.state, largest)
+
+
+def split(chunk: Chunk, outputs: Outputs, names: Sequence[str]) -> Iterator[tuple[Span, Arrays]]:
+    """Wait for a chunk's outputs, and give each clip its share."""
+    arrays = {name: np.asarray(outputs[name]) for name in names}
+    for span in chunk.spans:
+        yield span, {name: array[span.row, span.frames].copy() for name, array in arrays.items()}
+
+
+def layout(task: Task, mesh: Mesh, clips: int) -> tuple[int, tuple[int, ...]]:
+    """The rows and chunk sizes for that many clips. One row keeps a CPU busy, but not a GPU."""
+    rows = mesh.shape[DATA]
+    if mesh.devices.flat[0].platform != "cpu" and clips >= 4 * WIDE_ROWS * rows:
+        return WIDE_ROWS * rows, task.sizes[-1:]
+    return rows, task.sizes
+
+
+def run(
+    runner: Runner, chunks: Iterable[Chunk], names: Sequence[str]
+) -> Iterator[tuple[Span, Arrays]]:
+    """The named outputs, piece by piece. The next chunk is read while the devices compute."""
+    started: collections.deque[tuple[Chunk, Outputs]] = collections.deque()
+    for chunk in chunks:
+        started.append((chunk, runner.step(chunk)))
+        if len(started) > 1:
+            yield from split(*started.popleft(), names)
+    while started:
+        yield from split(*started.popleft(), names)
+
+
+def run_clips(
+    module: nnx.Module,
+    task: Task,
+    mesh: Mesh,
+    clips: Iterable[Clip],
+    count: int,
+    names: Sequence[str],
+) -> Iterator[tuple[Span, Arrays]]:
+    """Pack about `count` clips and run them."""
+    chunks = pack(clips, task, *layout(task, mesh, count))
+    return run(Runner(module, task, mesh), chunks, names)
+
+
+def whole_clips(pieces: Iterable[tuple[Span, Arrays]]) -> Iterator[tuple[int, int, Arrays]]:
+    """Each clip as it ends: its index, its length in input positions, and its outputs."""
+    begun = collections.defaultdict(list)
+    for span, arrays in pieces:
+        begun[span.clip].append((span.positions, arrays))
+        if span.last:
+            lengths, parts = zip(*begun.pop(span.clip), strict=True)
+            joined = {name: np.concatenate([part[name] for part in parts]) for name in arrays}
+            yield span.clip, sum(lengths), joined
+
+
+def run_one(module: nnx.Module, task: Task, mesh: Mesh, clip: Clip, names: Sequence[str]) -> Arrays:
+    [(_, _, outputs)] = whole_clips(run_clips(module, task, mesh, [clip], 1, names))
+    return outputs

@@ -1,0 +1,88 @@
+"""The device mesh: clips along `data`, codebook rows along `model`."""
+
+import re
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from codeclab.errors import CodeclabError, one_line
+from codeclab.layers.rvq import Codebook
+
+DATA, MODEL = "data", "model"
+MeshLike = Mesh | str | int | tuple[int, int] | None
+_PLATFORMS = ("cpu", "cuda", "gpu", "tpu")
+
+
+def make_mesh(wanted: MeshLike = None) -> Mesh:
+    """A mesh of this host's devices.
+
+    None takes them all for `data`. Otherwise give a count, `(data, model)` or "4x2", a platform
+    such as "cpu", one device such as "cuda:1", or a Mesh.
+    """
+    if isinstance(wanted, Mesh):
+        return _adopt(wanted)
+    text = "x".join(map(str, wanted)) if isinstance(wanted, tuple) else str(wanted).lower().strip()
+    if wanted is None or text == "all":
+        return arrange(jax.local_devices())
+    platform, _, index = text.partition(":")
+    if platform in _PLATFORMS and (not index or index.isdecimal()):
+        devices = _devices_of(platform)
+        if index and int(index) >= len(devices):
+            raise CodeclabError(f"{text}: this host has {len(devices)} of those; count from 0")
+        return arrange([devices[int(index)]] if index else devices)
+    if shape := re.fullmatch(r"([1-9]\d*)(?:[x\u00d7]([1-9]\d*))?", text):
+        data, model, devices = int(shape[1]), int(shape[2] or 1), jax.local_devices()
+        if data * model > len(devices):
+            raise CodeclabError(
+                f"devices {text}: needs {data * model}, but this host has {len(devices)}; "
+                "ask for fewer"
+            )
+        return arrange(devices[: data * model], model)
+    raise CodeclabError(
+        f"devices {wanted!r}: not understood; give a count, a shape such as 4x2 (data by model), "
+        "a platform such as cpu, or one device such as cuda:0"
+    )
+
+
+def _devices_of(platform: str) -> list[jax.Device]:
+    try:
+        return jax.local_devices(backend=platform)
+    except RuntimeError as error:
+        extra = "tpu" if platform == "tpu" else "cuda"
+        raise CodeclabError(
+            f"{platform}: JAX finds no such device ({one_line(error)}); install codeclab[{extra}] "
+            "on a host that has one, or use the CPU"
+        ) from None
+
+
+def arrange(devices: list[jax.Device], model: int = 1) -> Mesh:
+    automatic = (jax.sharding.AxisType.Auto,) * 2
+    return Mesh(np.array(devices).reshape(-1, model), (DATA, MODEL), axis_types=automatic)
+
+
+def _adopt(mesh: Mesh) -> Mesh:
+    if not set(mesh.axis_names) <= {DATA, MODEL}:
+        raise CodeclabError(f"mesh: has the axes {mesh.axis_names}; name them {DATA} and {MODEL}")
+    if mesh.is_multi_process:
+        raise CodeclabError("mesh: spans several hosts; give each host its `mesh.local_mesh`")
+    devices = mesh.devices.T if mesh.axis_names[0] == MODEL else mesh.devices
+    return arrange(list(devices.flat), mesh.shape.get(MODEL, 1))
+
+
+def spec_of(variable: nnx.Variable) -> PartitionSpec:
+    return PartitionSpec(MODEL) if isinstance(variable, Codebook) else PartitionSpec()
+
+
+def place(mesh: Mesh, variable: nnx.Variable, value: np.ndarray | jax.Array) -> jax.Array:
+    """`value` on the mesh, as `variable` belongs there."""
+    sharding = NamedSharding(mesh, spec_of(variable))
+    if isinstance(value, jax.Array) and value.sharding == sharding:
+        return value
+    if isinstance(variable, Codebook) and len(value) % mesh.shape[MODEL]:
+        raise CodeclabError(
+            f"mesh: a model axis of {mesh.shape[MODEL]} cannot split codebooks of {len(value)} "
+            "rows; choose a size that divides them"
+        )
+    return jax.device_put(value, sharding)

@@ -1,0 +1,60 @@
+"""A checkpoint's settings, checked and turned into a config dataclass."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from codeclab.errors import CodeclabError, warn
+
+Config = TypeVar("Config")
+
+# What transformers writes into every config.
+_BOOKKEEPING = {
+    "_name_or_path",
+    "architectures",
+    "dtype",
+    "model_type",
+    "torch_dtype",
+    "transformers_version",
+}
+
+
+def parse_config(
+    cls: type[Config],
+    settings: Mapping[str, Any],
+    source: Path,
+    *,
+    fixed: Mapping[str, Any] | None = None,
+    unused: Collection[str] = (),
+) -> Config:
+    """Fill `cls`, whose fields are positive numbers or tuples of them, from `settings`.
+
+    `fixed` holds settings that only one value is implemented for, and `unused` those known to
+    change nothing. Any other key draws a warning.
+    """
+    fixed = fixed or {}
+    defaults = {field.name: field.default for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    given = {key: value for key, value in settings.items() if value is not None}
+    if unknown := sorted(given.keys() - {*defaults, *fixed, *unused, *_BOOKKEEPING}):
+        warn(f"{source}: ignored unknown settings: {', '.join(unknown)}")
+    try:
+        for key, value in fixed.items():
+            if given.get(key, value) != value:
+                raise ValueError(f"{key} is {given[key]!r}, but only {value!r} is implemented")
+        return cls(**{k: _like(defaults[k], v, k) for k, v in given.items() if k in defaults})
+    except ValueError as error:
+        raise CodeclabError(f"{source}: {error}; correct it or restore the original") from None
+
+
+def _like(default: Any, value: Any, key: str) -> Any:
+    if isinstance(default, tuple):
+        if not isinstance(value, list | tuple) or not value:
+            raise ValueError(f"{key} is {value!r}, not a list of numbers")
+        return tuple(_like(default[0], item, key) for item in value)
+    number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not number or not 0 < value < math.inf or type(default)(value) != value:
+        kind = "whole number" if isinstance(default, int) else "number"
+        raise ValueError(f"{key} is {value!r}, not a positive {kind}")
+    return type(default)(value)

@@ -1,0 +1,115 @@
+"""Filling a module from a table that gives each variable's name and layout in a checkpoint."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+from flax import nnx
+
+from codeclab.errors import CodeclabError, warn
+from codeclab.weights.tensors import GgufFile, TensorFile
+
+Place = Callable[[nnx.Variable, np.ndarray], jax.Array]  # puts a variable's value on devices
+_LEAST_USAGE = 1e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    variable: nnx.Variable
+    name: str  # in safetensors
+    gguf: str = ""
+    axes: tuple[int, ...] | None = None  # the variable's axes in the file's order; None keeps them
+    unit_axes: tuple[int, ...] = ()  # axes of length one that only the file has
+    usage: str | None = None  # in safetensors, the counts that a codebook is divided by
+
+    def to_file(self, value: np.ndarray) -> np.ndarray:
+        return np.expand_dims(value.transpose(self.axes) if self.axes else value, self.unit_axes)
+
+    def from_file(self, tensor: np.ndarray) -> np.ndarray:
+        axes = self.axes or range(len(self.variable.shape))
+        value = tensor.reshape([self.variable.shape[axis] for axis in axes])
+        return np.ascontiguousarray(value.transpose(np.argsort(axes)))
+
+    def sources(self, file: TensorFile) -> dict[str, tuple[int, ...]]:
+        """The names and shapes that `file` must have."""
+        shape = self.to_file(np.broadcast_to(0, self.variable.shape)).shape
+        if isinstance(file, GgufFile):
+            return {self.gguf: shape}
+        return {self.name: shape} | ({self.usage: shape[:1]} if self.usage else {})
+
+
+def weight_and_bias(
+    layer: nnx.Module, name: str, gguf: str = "", unit_axes: tuple[int, ...] = ()
+) -> list[Entry]:
+    """A linear layer, convolution or norm. Kernels have torch's axes in reverse."""
+    parts = vars(layer)
+    weight = parts["kernel"] if "kernel" in parts else parts["scale"]
+    axes = tuple(reversed(range(len(weight.shape))))
+    entries = [Entry(weight, f"{name}.weight", f"{gguf}.weight", axes, unit_axes)]
+    if parts.get("bias") is not None:
+        entries.append(Entry(parts["bias"], f"{name}.bias", f"{gguf}.bias"))
+    return entries
+
+
+def check(table: Sequence[Entry], file: TensorFile, spare: Callable[[str], bool]) -> None:
+    """Name every missing and misshapen tensor at once. `spare` says which others are expected."""
+
+    def squeezed(shape: tuple[int, ...]) -> list[int]:  # GGUF drops some axes of length one
+        return [length for length in shape if length != 1]
+
+    wanted = {name: shape for entry in table for name, shape in entry.sources(file).items()}
+    missing = [name for name in wanted if name not in file.shapes]
+    misshapen = [
+        f"{name} is {list(file.shapes[name])}, expected {list(shape)}"
+        for name, shape in wanted.items()
+        if name in file.shapes and squeezed(file.shapes[name]) != squeezed(shape)
+    ]
+    faults = [
+        f"{len(names)} {fault} ({'; '.join(names)})"
+        for fault, names in (("missing", missing), ("misshapen", misshapen))
+        if names
+    ]
+    if faults:
+        raise CodeclabError(
+            f"{file.path}: the tensors do not fit the config: {' and '.join(faults)}; "
+            "use the weights and the config of one model"
+        )
+    if unknown := [name for name in file.shapes if name not in wanted and not spare(name)]:
+        warn(f"{file.path}: ignored unknown tensors: {', '.join(unknown)}")
+
+
+def stored_types(table: Sequence[Entry], file: TensorFile) -> list[str]:
+    return sorted({file.types[name] for entry in table for name in entry.sources(file)})
+
+
+def fill(table: Sequence[Entry], file: TensorFile, place: Place) -> str:
+    """Give every variable its value from a checked file. Returns the digest of the weights."""
+
+    def load(entry: Entry) -> bytes:
+        name, *usage = entry.sources(file)
+        tensor = file.read(name)
+        if usage:
+            tensor = tensor / np.maximum(file.read(usage[0]), _LEAST_USAGE).reshape(-1, 1)
+        if not np.isfinite(tensor).all():
+            raise CodeclabError(f"{file.path}: {name} has non-finite values; use another copy")
+        entry.variable.set_value(place(entry.variable, entry.from_file(tensor)))
+        return _hash(tensor)
+
+    with ThreadPoolExecutor(4) as pool:
+        return _combine(pool.map(load, table))
+
+
+def digest(table: Sequence[Entry]) -> str:
+    """What `fill` would return for the variables' present values, from any kind of file."""
+    return _combine(_hash(entry.to_file(np.asarray(entry.variable[...]))) for entry in table)
+
+
+def _hash(tensor: np.ndarray) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(tensor, "<f4").data).digest()
+
+
+def _combine(hashes: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashes)).hexdigest()
