@@ -10,7 +10,7 @@ from PIL import Image
 
 from codeclab.vision.resize import Box, Rgb, resize
 
-_BLOCK_VALUES = 1 << 16  # a block stays in the cache through all three steps
+_BLOCK_VALUES = 1 << 18  # fits the cache, yet is large enough that threads seldom trade the GIL
 
 
 def write_pixels(
@@ -30,11 +30,15 @@ def write_pixels(
 def normalise(plane: np.ndarray, mean: float, std: float, *, out: np.ndarray) -> None:
     """uint8 [H, W] to float32 [H, W]. Folding the three steps into fewer changes the last bit."""
     step = max(1, _BLOCK_VALUES // plane.shape[1])
+    scratch = np.empty_like(plane[:step], np.float32)
     for top in range(0, len(plane), step):
-        block = plane[top : top + step].astype(np.float32)
+        levels = plane[top : top + step]
+        block = scratch[: len(levels)]
+        block[...] = levels
         block /= np.float32(255)
         block -= np.float32(mean)
-        np.divide(block, np.float32(std), out=out[top : top + step])
+        block /= np.float32(std)
+        out[top : top + step] = block
 
 
 def stays_finite(mean: float, std: float) -> bool:
