@@ -94,6 +94,7 @@ def test_disagreeing_files_and_unknown_keys_warn(tmp_path):
         ({"min_image_tokens": 5000}, "is above"),
         ({"merge_size": 2, "downsample_factor": 4}, "keep one"),
         ({"resample": 3}, "resample is 3"),
+        ({"resample": "1"}, "unquoted"),
         ({"do_normalize": False}, "do_normalize is False"),
         ({"image_processor": []}, "make it an object"),
         ([], "expected an object"),

@@ -108,6 +108,8 @@ def _processor_fields(path: Path) -> Fields:
         raise CodeclabError(f"{path}: image_processor is {brief(settings)}; make it an object")
     for key, fixed in _FIXED.items():
         value = settings.get(key)
+        if isinstance(value, str):
+            raise CodeclabError(f"{path}: {key} is the text {brief(value)}; write it unquoted")
         same = isinstance(value, int | float) and math.isclose(value, fixed, rel_tol=1e-6)
         if value is not None and not same:
             raise CodeclabError(
