@@ -53,6 +53,10 @@ def npy_with_header(header):
     return b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header.encode() + SIX
 
 
+def npy_claiming(descr, shape):
+    return npy_with_header(f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}}}")
+
+
 @given(
     shape=st.tuples(st.sampled_from([0, 1, 2, 65, 600]), st.integers(0, 7)),
     strides=st.tuples(st.integers(0, 16), st.sampled_from([0, 1, 2, 700])),
@@ -183,16 +187,17 @@ REFUSED = {
     "legacy other key": (legacy_bytes(keys=["1"]), "list of storages"),
     "legacy other count": (legacy_bytes(count=5), "the 6 values listed"),
     "legacy huge": (legacy_bytes(tensor_pickle(count=1 << 40), count=1 << 40), "bytes early"),
-    "npy integers": (npy_bytes(ONE.astype("i4")), "holds int32 values"),
-    "npy objects": (npy_bytes(ONE.astype(object)), "holds object values"),
+    "npy integers": (npy_bytes(ONE.astype("i4")), "dtype '<i4'"),
+    "npy objects": (npy_bytes(ONE.astype(object)), r"dtype '\|O'"),
     "npy bfloat16": (npy_bytes(ONE.astype(ml_dtypes.bfloat16)), "bfloat16"),
     "npy rank 3": (npy_bytes(ONE[None]), r"shape \[1, 1, 1\]"),
     "npy cut short": (npy_bytes(ONE)[:-1], "1 bytes early"),
     "npy unclosed header": (npy_with_header("{'shape': (2, 3"), "header is malformed"),
-    "npy negative": (
-        npy_with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (-2, -3)}"),
-        "negative",
-    ),
+    "npy negative": (npy_claiming("<f4", "(-2, -3)"), "header is malformed"),
+    "npy huge": (npy_claiming("<f4", f"({1 << 40}, 2)"), "bytes early"),
+    # Found by fuzzing: NumPy's header parser divides by zero, and Python cannot print the number.
+    "npy zero divisor": (npy_claiming("M8[1s/0]", "(1, 1)"), "expected float16"),
+    "npy endless number": (npy_claiming("<f4", f"(0x{'f' * 3800}, 1, 1)"), "header is malformed"),
     "two safetensors": (safetensors.numpy.save({"a": ONE, "b": ONE}), "holds 2 tensors"),
     "safetensors integers": (safetensors.numpy.save({"a": ONE.astype("i4")}), "holds I32 values"),
     "safetensors cut short": (safetensors.numpy.save({"a": ONE})[:-1], "damaged"),

@@ -210,7 +210,7 @@ class Loader:
             try:
                 return self._read(order, step)
             except CodeclabError as error:
-                return error  # raised through Grain, it would gain a page about Grain
+                return error  # raised through Grain, it would gain lines about Grain
 
         def deliver(result: Delivery | CodeclabError) -> Delivery:
             if isinstance(result, CodeclabError):

@@ -2,11 +2,9 @@
 
 import contextlib
 import dataclasses
-import io
 import math
 import os
-import threading
-import tokenize
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -28,8 +26,11 @@ _SAFETENSORS_DTYPES: dict[str, np.dtype] = {
     "F64": np.dtype("<f8"),
 }
 _BLOCK_BYTES = 600_000  # read and transposed at a time, so that they stay in the processor's cache
-# NumPy parses a header with `ast`, which early releases of Python 3.11 cannot run in two threads.
-_NPY_HEADER_LOCK = threading.Lock()
+_NPY_FIELDS = (
+    re.compile(r"'descr' *: *'?([^',]*)"),
+    re.compile(r"'fortran_order' *: *(True|False)"),
+    re.compile(r"'shape' *: *\(((?: *[0-9]{1,18} *,)*(?: *[0-9]{1,18})?) *\)"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _locate(path: str, file: TensorFile) -> Layout:
     if layout := locate_pt(file):
         return layout
     if head.startswith(np.lib.format.MAGIC_PREFIX):
-        return _locate_npy(io.BytesIO(head))
+        return _locate_npy(head)
     if head[8:9] == b"{":
         return _locate_safetensors(path, file.size)
     raise TensorFileError(
@@ -106,26 +107,28 @@ def _locate(path: str, file: TensorFile) -> Layout:
     )
 
 
-def _locate_npy(head: io.BytesIO) -> Layout:
-    try:
-        with _NPY_HEADER_LOCK:
-            if np.lib.format.read_magic(head) == (1, 0):
-                shape, fortran, dtype = np.lib.format.read_array_header_1_0(head)
-            else:
-                shape, fortran, dtype = np.lib.format.read_array_header_2_0(head)
-    except (ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError, Warning,
-            RecursionError, MemoryError):  # fmt: skip
-        raise damaged("its .npy header is malformed") from None
-    if dtype == np.dtype("V2"):
+def _locate_npy(head: bytes) -> Layout:
+    # Not NumPy's parser, which evaluates the header: a dtype such as 'M8[1s/0]' kills the process.
+    begin = 10 if head[6:7] == b"\x01" else 12
+    end = begin + int.from_bytes(head[8:begin], "little")
+    header = head[begin:end].decode("latin-1").replace('"', "'")
+    fields = [match[1] for pattern in _NPY_FIELDS if (match := pattern.search(header))]
+    if end > len(head) or len(fields) != len(_NPY_FIELDS):
+        raise damaged("its .npy header is malformed")
+    kind, fortran, sizes = fields
+    if kind[1:] == "V2":
         raise TensorFileError(
             "holds untyped 2-byte values, which is how .npy stores bfloat16; "
             "save float32, or use .pt or safetensors"
         )
-    if dtype.kind != "f" or dtype.itemsize > 8:
-        raise TensorFileError(f"holds {dtype.name} values; expected float16, float32 or float64")
+    if not re.fullmatch("[<>]f[248]", kind):
+        raise TensorFileError(
+            f"holds values of the dtype {kind[:20]!r}; expected float16, float32 or float64"
+        )
+    shape = tuple(map(int, sizes.replace(",", " ").split()))
     if len(shape) != 2:
         raise _wrong_rank(shape)
-    return Layout.dense(head.tell(), dtype, (int(shape[0]), int(shape[1])), fortran=fortran)
+    return Layout.dense(end, np.dtype(kind), shape, fortran=fortran == "True")
 
 
 def _locate_safetensors(path: str, size: int) -> Layout:

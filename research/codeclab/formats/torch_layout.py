@@ -30,7 +30,7 @@ class Extent:
             raise damaged(f"it ends {missing} bytes early")
         if not self.deflated and self.size != self.stored_size:
             raise damaged(f"{self.size} bytes are listed, {self.stored_size} are stored")
-        if self.size > max(4 * TRUSTED_VALUES, _PLAUSIBLE_COMPRESSION * self.stored_size):
+        if self.size > max(2 * TRUSTED_VALUES, _PLAUSIBLE_COMPRESSION * self.stored_size):
             raise TensorFileError(
                 f"{self.stored_size} compressed bytes claim to hold {self.size}; "
                 "if that is right, save the file without compression"
