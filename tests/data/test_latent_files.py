@@ -201,6 +201,11 @@ REFUSED = {
     "two safetensors": (safetensors.numpy.save({"a": ONE, "b": ONE}), "holds 2 tensors"),
     "safetensors integers": (safetensors.numpy.save({"a": ONE.astype("i4")}), "holds I32 values"),
     "safetensors cut short": (safetensors.numpy.save({"a": ONE})[:-1], "damaged"),
+    # Found by fuzzing: the file's control characters reached the terminal.
+    "safetensors control character": (
+        safetensors.numpy.save({"a": ONE}).replace(b"F32", b"F\x7f2"),
+        r"damaged[ -~]*\Z",
+    ),
     "plain pickle": (pickle.dumps(ONE), "no .pt, .npy or safetensors file"),
     "lfs pointer": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
 }

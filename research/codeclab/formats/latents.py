@@ -140,7 +140,8 @@ def _locate_safetensors(path: str, size: int) -> Layout:
             tensor = file.get_slice(names[0])
             kind, shape = tensor.get_dtype(), tuple(tensor.get_shape())
     except safetensors.SafetensorError as error:
-        raise damaged(one_line(error)[:200]) from None
+        # The message may quote the file, control characters included.
+        raise damaged(one_line(error)[:120].encode("unicode_escape").decode()) from None
     if kind not in _SAFETENSORS_DTYPES:
         raise TensorFileError(f"holds {kind} values; expected F16, BF16, F32 or F64")
     if len(shape) != 2:
