@@ -15,12 +15,18 @@ from codeclab.errors import CodeclabError, CodeclabWarning
 
 if TYPE_CHECKING:
     from codeclab.formats.codes import Codes
+    from codeclab.formats.corpus import open_corpus
     from codeclab.tokenizer import Tokenizer, load
 
 __version__ = "0.1.0"
-__all__ = ["CodeclabError", "CodeclabWarning", "Codes", "Tokenizer", "load"]
+__all__ = ["CodeclabError", "CodeclabWarning", "Codes", "Tokenizer", "load", "open_corpus"]
 
-_HOMES = {"Codes": "formats.codes", "Tokenizer": "tokenizer", "load": "tokenizer"}
+_HOMES = {
+    "Codes": "formats.codes",
+    "Tokenizer": "tokenizer",
+    "load": "tokenizer",
+    "open_corpus": "formats.corpus",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import operator
 import os
 import secrets
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO
 from codeclab.errors import CodeclabError, one_line, unreadable
 
 PathLike = str | os.PathLike[str]
+_name_of = operator.attrgetter("name")
 
 
 def read_head(path: Path, size: int = 64) -> bytes:
@@ -48,7 +50,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A file that appears under `path` whole or not at all. Missing folders are made."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".{path.name[:40]}.{secrets.token_hex(8)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
@@ -63,6 +65,36 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def is_hidden(name: str) -> bool:
+    """Dot files, which include macOS's `._` copies, and the folder that its zip files add."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def walk(
+    folder: str, prefix: str = "", above: frozenset[str] = frozenset()
+) -> Iterator[tuple[str, dict[str, int]]]:
+    """Each folder as a relative prefix, with its files' sizes by name, in sorted order.
+
+    Leaves out what is hidden. Follows links, but not in circles.
+    """
+    if (real := os.path.realpath(folder)) in above:
+        return
+    try:
+        entries = sorted((e for e in os.scandir(folder) if not is_hidden(e.name)), key=_name_of)
+        inner = [entry for entry in entries if entry.is_dir()]
+        # A link to nothing stays in the list, so that reading it reports the fault.
+        sizes = {e.name: e.stat().st_size if e.is_file() else 0 for e in entries if not e.is_dir()}
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    yield prefix, sizes
+    for entry in inner:
+        yield from walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+
+
+def find_files(folder: Path) -> list[str]:
+    return [prefix + name for prefix, files in walk(str(folder)) for name in files]
 
 
 def check_writable(folder: Path) -> None:

@@ -8,11 +8,17 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from codeclab import __version__
-from codeclab.cli import encode, info, verify
+from codeclab.cli import encode, info, prepare_data, tokenize, verify
 from codeclab.cli.common import FAILED, USAGE, say
 from codeclab.errors import CodeclabError, CodeclabWarning
 
-COMMANDS = {"encode": encode, "info": info, "verify": verify}
+COMMANDS = {
+    "encode": encode,
+    "tokenize": tokenize,
+    "prepare-data": prepare_data,
+    "info": info,
+    "verify": verify,
+}
 
 
 class _Parser(argparse.ArgumentParser):

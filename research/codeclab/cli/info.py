@@ -1,4 +1,4 @@
-"""Describe a model or a codes file."""
+"""Describe a model, a codes file or a corpus."""
 
 import argparse
 import math
@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", metavar="PATH", help="a codes file, or a model as for --model")
+    parser.add_argument(
+        "what", metavar="PATH", help="a codes file, a corpus, or a model as for --model"
+    )
     parser.add_argument(
         "--codebooks",
         type=common.positive,
@@ -25,9 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from codeclab.formats.codes import SUFFIXES
+    from codeclab.formats.corpus_plan import PLAN_FILE
+    from codeclab.formats.storage import Location, is_url
 
     if Path(args.what).suffix.lower() in SUFFIXES:
         common.print_facts(_codes(args.what, args.codebooks))
+    elif is_url(args.what) or (Location.of(args.what) / PLAN_FILE).is_file():
+        common.print_facts(_corpus(args.what))
     else:
         common.print_facts(_model(args.what))
     return common.OK
@@ -56,6 +62,26 @@ def _codes(path: str, codebooks: int) -> dict[str, object]:
         seconds = codes.num_samples / codes.provenance.sample_rate
         facts["audio"] = f"{seconds:.3f} s ({codes.num_samples:,} samples)"
     return facts | _made_by(codes.provenance)
+
+
+def _corpus(path: str) -> dict[str, object]:
+    from codeclab.evaluation.usage import codebook_use
+
+    corpus = codeclab.open_corpus(path)
+    failures = corpus.failures
+    facts: dict[str, object] = {
+        "corpus": path,
+        "shards": "{} of {}".format(*corpus.shards) + ("" if corpus.complete else ", unfinished"),
+        "rows": f"{len(corpus):,}",
+        "hours": f"{corpus.hours:,.3f}",
+        "columns": ", ".join(corpus.columns),
+        **_made_by(corpus.provenance),
+        "failures": f"{len(failures):,}",
+    }
+    facts |= {f"  failure {i}": row["cause"] for i, row in enumerate(failures[:5], 1)}
+    for book, (share, perplexity) in enumerate(codebook_use(corpus.code_counts())):
+        facts[f"codebook {book}"] = f"{share:.1%} used, perplexity {perplexity:.1f}"
+    return facts
 
 
 def _model(name: str) -> dict[str, object]:

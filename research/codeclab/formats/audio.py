@@ -13,7 +13,7 @@ import numpy as np
 import soxr
 
 from codeclab.errors import CodeclabError, unreadable, warn
-from codeclab.files import PathLike
+from codeclab.files import PathLike, find_files
 from codeclab.formats import pcm
 from codeclab.formats.decoders import Decoder, no_samples, open_decoder
 
@@ -36,32 +36,12 @@ WHOLE = Segment()
 
 
 def is_audio_name(name: str) -> bool:
-    """Whether a folder scan takes this path. Hidden files, such as macOS's `._` copies, are not."""
-    parts = name.split("/")
-    hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
-    return not hidden and os.path.splitext(name)[1].lower() in EXTENSIONS
+    return os.path.splitext(name)[1].lower() in EXTENSIONS
 
 
 def find_audio(folder: Path) -> list[str]:
-    """The audio files under a folder, as sorted relative paths. Follows links, but not loops."""
-    found = []
-
-    def scan(here: str, prefix: str, above: frozenset[str]) -> None:
-        if (real := os.path.realpath(here)) in above:
-            return
-        try:
-            entries = list(os.scandir(here))
-        except OSError as error:
-            raise unreadable(here, error) from None
-        for entry in entries:
-            if entry.is_dir():
-                if not entry.name.startswith("."):
-                    scan(entry.path, f"{prefix}{entry.name}/", above | {real})
-            elif is_audio_name(prefix + entry.name):
-                found.append(prefix + entry.name)
-
-    scan(str(folder), "", frozenset())
-    return sorted(found)
+    """The audio files under a folder, as relative paths."""
+    return list(filter(is_audio_name, find_files(folder)))
 
 
 class Conditioner:

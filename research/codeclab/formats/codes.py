@@ -26,20 +26,26 @@ class Codes(np.ndarray):
     keeps the provenance alone. Anything computed from codes is a plain array.
     """
 
-    provenance: Provenance | None
-    num_samples: int | None
+    # With the shape that they describe, since NumPy reshapes a view after it has made it.
+    _facts: tuple[tuple[int, ...], Provenance | None, int | None] | None
 
     def __new__(
         cls, codes: Any, provenance: Provenance | None = None, num_samples: int | None = None
     ) -> "Codes":
         self = _checked(np.asarray(codes), "codes").view(cls)
-        self.provenance, self.num_samples = provenance, num_samples
+        self._facts = self.shape, provenance, num_samples
         return self
 
     def __array_finalize__(self, source: Any) -> None:
-        same = isinstance(source, Codes) and source.shape == self.shape and self.dtype == np.int32
-        self.provenance = source.provenance if same else None
-        self.num_samples = source.num_samples if same else None
+        self._facts = getattr(source, "_facts", None) if self.dtype == np.int32 else None
+
+    @property
+    def provenance(self) -> Provenance | None:
+        return self._facts[1] if self._facts and self._facts[0] == self.shape else None
+
+    @property
+    def num_samples(self) -> int | None:
+        return self._facts[2] if self._facts and self._facts[0] == self.shape else None
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(np.ndarray)

@@ -35,13 +35,13 @@ class Provenance:
         return dataclasses.asdict(self)
 
     def differences(self, other: "Provenance") -> list[str]:
-        """Each as `window 8000 against 250`. Digests are shortened."""
-        ours, theirs = self.to_json(), other.to_json()
-        return [
-            f"{key} {ours[key]!s:.12} against {theirs[key]!s:.12}"
-            for key in ours
-            if ours[key] != theirs[key]
-        ]
+        return differences(self.to_json(), other.to_json())
+
+
+def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+    """Each as `window 8000 against 250`. Digests are shortened."""
+    changed = (key for key in ours if ours[key] != theirs[key])
+    return [f"{key} {ours[key]!s:.16} against {theirs[key]!s:.16}" for key in changed]
 
 
 def check_version(stored: Any, newest: int, name: object) -> None:

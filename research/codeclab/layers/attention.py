@@ -25,7 +25,7 @@ class Timeline(NamedTuple):
 
     head: jax.Array  # the ring slot for the chunk's first position
     reach: jax.Array  # [B, T]: how many earlier positions each one sees
-    angles: jax.Array  # [B, T, D / 2], rotary
+    turn: tuple[jax.Array, jax.Array]  # the rotary cosines and sines, [B, 1, T, D / 2] each
 
 
 def rotary_angles(position: jax.Array, width: int, base: float) -> jax.Array:
@@ -38,8 +38,12 @@ def rotary_angles(position: jax.Array, width: int, base: float) -> jax.Array:
     return jax.lax.bitcast_convert_type(phase, jnp.int32).astype(jnp.float32) * (math.pi / 2**31)
 
 
-def _rotate(x: jax.Array, angles: jax.Array) -> jax.Array:
-    cos, sin = jnp.cos(angles)[:, None], jnp.sin(angles)[:, None]
+def rotary_turn(angles: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # Without the barrier XLA works them out again for each head of each layer.
+    return jax.lax.optimization_barrier((jnp.cos(angles)[:, None], jnp.sin(angles)[:, None]))
+
+
+def _rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
     low, high = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
 
@@ -123,8 +127,8 @@ class Attention(nnx.Module):
             layer(x).reshape(rows, length, -1, self.head_width).swapaxes(1, 2)
             for layer in (self.q_proj, self.k_proj, self.v_proj)
         )
-        query = _rotate(query, at.angles) * self.head_width**-0.5
-        chunk, time = Ring(_rotate(keys, at.angles), values), jnp.arange(length)
+        query = _rotate(query, *at.turn) * self.head_width**-0.5
+        chunk, time = Ring(_rotate(keys, *at.turn), values), jnp.arange(length)
         if ring is None:
             age = time[:, None] - time
             y = _Softmax.empty(query).add(query, chunk, age, at.reach, self.precision).result()

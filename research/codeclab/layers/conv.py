@@ -1,14 +1,15 @@
 """Convolutions that add no padding: the caller supplies the context, real or dead."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from codeclab.layers.linear import Precision, contract
-from codeclab.layers.signal import Signal
+from codeclab.layers.signal import Signal, in_tiles, with_past
 
 
 class Conv(nnx.Module):
@@ -73,3 +74,31 @@ def contexts(convs: Iterable[Conv]) -> list[int]:
         found.append(conv.context * hop)
         hop *= conv.stride
     return found
+
+
+class Run(NamedTuple):
+    """Causal layers that share one piece of state: the end of their input."""
+
+    apply: Callable[[Signal], Signal]
+    convs: list[Conv]  # those along its longest path
+    tile: int | None = None  # frames that a CPU takes at a time
+
+    @property
+    def context(self) -> int:
+        return sum(contexts(self.convs))
+
+    def init_state(self, rows: int) -> Signal:
+        return Signal.silence(rows, self.context, self.convs[0].kernel.shape[1])
+
+
+def step_runs(
+    runs: Sequence[Run], state: Sequence[Signal], x: Signal, frames: int
+) -> tuple[tuple[Signal, ...], Signal]:
+    """A chunk of that many frames through each run in turn."""
+    pasts = []
+    for run, past in zip(runs, state, strict=True):
+        tile = x.length // frames * (run.tile or frames)
+        past, window = with_past(past, x)
+        x = in_tiles(run.apply, window, run.context, tile)
+        pasts.append(past)
+    return tuple(pasts), x

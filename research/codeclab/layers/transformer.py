@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from codeclab.layers.activations import gelu
-from codeclab.layers.attention import Attention, Ring, Timeline, rotary_angles
+from codeclab.layers.attention import Attention, Ring, Timeline, rotary_angles, rotary_turn
 from codeclab.layers.linear import Linear, Precision
 from codeclab.layers.signal import Signal
 
@@ -76,7 +76,7 @@ class Transformer(nnx.Module):
         start = jax.lax.cummax(jnp.where(x.live, -state.position[:, None], time + 1), axis=1)
         position = jnp.maximum(time - start, 0)
         angles = rotary_angles(position, self.layers[0].self_attn.head_width, self.rope_theta)
-        at = Timeline(state.head, jnp.minimum(position, self.window - 1), angles)
+        at = Timeline(state.head, jnp.minimum(position, self.window - 1), rotary_turn(angles))
 
         values, rings = x.values, []
         for layer, ring in zip(self.layers, state.rings, strict=True):

@@ -3,6 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from codeclab.layers.signal import Signal
 from codeclab.layers.task import Outputs, Task
 from codeclab.runtime.mesh import DATA, MODEL, place, spec_of
-from codeclab.runtime.tape import Chunk, Clip, Span, pack
+from codeclab.runtime.tape import Chunk, Clip, Span, pack, row_of
 
 SMALL_CAPACITY = 512  # frames of attention state, until a clip outgrows them
 WIDE_ROWS = 8  # tapes on each accelerator, given enough clips to fill them
@@ -109,25 +110,23 @@ def split(chunk: Chunk, outputs: Outputs, names: Sequence[str]) -> Iterator[tupl
         yield span, {name: array[span.row, span.frames].copy() for name, array in arrays.items()}
 
 
-def layout(task: Task, mesh: Mesh, clips: int) -> tuple[int, tuple[int, ...]]:
-    """The rows and chunk sizes for that many clips. One row keeps a CPU busy, but not a GPU."""
+class Layout(NamedTuple):
+    rows: int
+    sizes: tuple[int, ...]
+    apart: bool = False  # each row is a computation of its own
+
+
+def layout(task: Task, mesh: Mesh, clips: int) -> Layout:
+    """How to run that many clips.
+
+    An accelerator needs several rows to be busy. A CPU's cores wait for each other between
+    operations, and a second computation fills those pauses.
+    """
     rows = mesh.shape[DATA]
-    if mesh.devices.flat[0].platform != "cpu" and clips >= 4 * WIDE_ROWS * rows:
-        return WIDE_ROWS * rows, task.sizes[-1:]
-    return rows, task.sizes
-
-
-def run(
-    runner: Runner, chunks: Iterable[Chunk], names: Sequence[str]
-) -> Iterator[tuple[Span, Arrays]]:
-    """The named outputs, piece by piece. The next chunk is read while the devices compute."""
-    started: collections.deque[tuple[Chunk, Outputs]] = collections.deque()
-    for chunk in chunks:
-        started.append((chunk, runner.step(chunk)))
-        if len(started) > 1:
-            yield from split(*started.popleft(), names)
-    while started:
-        yield from split(*started.popleft(), names)
+    if mesh.devices.flat[0].platform != "cpu":
+        wide = clips >= 4 * WIDE_ROWS * rows
+        return Layout(WIDE_ROWS * rows, task.sizes[-1:]) if wide else Layout(rows, task.sizes)
+    return Layout(2, task.sizes, apart=True) if mesh.size == 1 < clips else Layout(rows, task.sizes)
 
 
 def run_clips(
@@ -138,9 +137,21 @@ def run_clips(
     count: int,
     names: Sequence[str],
 ) -> Iterator[tuple[Span, Arrays]]:
-    """Pack about `count` clips and run them."""
-    chunks = pack(clips, task, *layout(task, mesh, count))
-    return run(Runner(module, task, mesh), chunks, names)
+    """The named outputs of about `count` clips, piece by piece. Reading overlaps computing."""
+    rows, sizes, apart = layout(task, mesh, count)
+    runners = [Runner(module, task, mesh) for _ in range(rows if apart else 1)]
+    started: collections.deque[tuple[Chunk, Outputs]] = collections.deque()
+    # JAX runs one thread's computations in turn, so the second row's start from another thread.
+    with ThreadPoolExecutor(1) as other:
+        for chunk in pack(clips, task, rows, sizes):
+            for row, runner in enumerate(runners):
+                if (part := row_of(chunk, row, task) if apart else chunk).spans:
+                    outputs = other.submit(runner.step, part).result() if row else runner.step(part)
+                    started.append((part, outputs))
+            while len(started) > len(runners):
+                yield from split(*started.popleft(), names)
+    while started:
+        yield from split(*started.popleft(), names)
 
 
 def whole_clips(pieces: Iterable[tuple[Span, Arrays]]) -> Iterator[tuple[int, int, Arrays]]:

@@ -86,6 +86,15 @@ def cut(tapes: list[Tape], task: Task, start: int, size: int) -> Chunk:
     return Chunk(values, live, size, past, spans)
 
 
+def row_of(chunk: Chunk, row: int, task: Task) -> Chunk:
+    """One tape's share of a chunk, in the smallest size that holds it and a gap after it."""
+    spans = [span._replace(row=0) for span in chunk.spans if span.row == row]
+    needed = max((span.frames.stop for span in spans), default=0) + task.gap
+    size = min([chunk.size, *(size for size in task.sizes if size >= needed)])
+    kept = np.s_[row : row + 1, : (size + 2 * task.margin) * task.hop]
+    return Chunk(chunk.values[kept], chunk.live[kept], size, chunk.past, spans)
+
+
 def _within(piece: _Piece, start: int, stop: int, hop: int) -> np.ndarray:
     return piece.values[max(start - piece.start, 0) * hop : max(stop - piece.start, 0) * hop]
 

@@ -1,5 +1,6 @@
 """The encoder: convolutions, a transformer, a downsample and the split quantizer."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -9,15 +10,14 @@ from flax import nnx
 
 from codeclab.layers.activations import elu
 from codeclab.layers.attention import Attention
-from codeclab.layers.conv import Conv, add_skip, contexts
+from codeclab.layers.conv import Conv, Run, add_skip, contexts, step_runs
 from codeclab.layers.linear import Precision, einsum
 from codeclab.layers.rvq import SplitQuantizer
-from codeclab.layers.signal import Signal, in_tiles, with_past
+from codeclab.layers.signal import Signal, with_past
 from codeclab.layers.task import Outputs, Task
 from codeclab.layers.transformer import Block, Mlp, Transformer, TransformerState
 from codeclab.models.qwen.config import EncoderConfig
 
-TILE_FRAMES = 8
 SIZES = (8, 16, 32, 64, 128)
 
 
@@ -58,14 +58,14 @@ class Stage(nnx.Module):
 
 
 class Seanet(nnx.Module):
-    """The convolutions, in two runs that each keep the end of their input as state.
+    """The convolutions, in runs that each keep the end of their input as state.
 
-    The early run has long activations and small weights, so it goes in tiles. The late run has
-    large weights, so it takes the whole chunk.
+    Early layers have long activations and small weights, so they go in short tiles. The last
+    ones have large weights, so they take the whole chunk.
     """
 
     def __init__(self, cfg: EncoderConfig, precision: Precision, rngs: nnx.Rngs) -> None:
-        self.tile = TILE_FRAMES * cfg.hop
+        self.hop = cfg.hop
         self.first = Conv(1, cfg.num_filters, cfg.kernel_size, precision=precision, rngs=rngs)
         self.stages = nnx.List(
             Stage(cfg, cfg.num_filters << i, stride, precision, rngs)
@@ -77,28 +77,28 @@ class Seanet(nnx.Module):
         )
 
     @property
-    def runs(self) -> tuple[list[Conv], list[Conv]]:
-        *early, late = self.stages
-        return [self.first, *(c for stage in early for c in stage.convs)], [*late.convs, self.last]
+    def runs(self) -> list[Run]:
+        def through(stages: list[Stage], x: Signal) -> Signal:
+            return functools.reduce(lambda x, stage: stage(x), stages, x)
+
+        def convs(stages: list[Stage]) -> list[Conv]:
+            return [conv for stage in stages for conv in stage.convs]
+
+        stages = list(self.stages)
+        early, middle, late = stages[:-2], stages[-2:-1], stages[-1:]
+        runs = [
+            Run(lambda x: through(early, self.first(x)), [self.first, *convs(early)], tile=8),
+            Run(lambda x: through(middle, x), convs(middle), tile=32),
+            Run(lambda x: self.last(through(late, x).map(elu)), [*convs(late), self.last]),
+        ]
+        return [run for run in runs if run.convs]
 
     def init_state(self, rows: int) -> tuple[Signal, ...]:
-        return tuple(
-            Signal.silence(rows, sum(contexts(run)), run[0].kernel.shape[1]) for run in self.runs
-        )
+        return tuple(run.init_state(rows) for run in self.runs)
 
     def step(self, state: tuple[Signal, ...], x: Signal) -> tuple[tuple[Signal, ...], Signal]:
         """[B, N, 1] -> [B, T, C]."""
-        *early, late = self.stages
-
-        def run_early(x: Signal) -> Signal:
-            x = self.first(x)
-            for stage in early:
-                x = stage(x)
-            return x
-
-        samples, x = with_past(state[0], x)
-        features, x = with_past(state[1], in_tiles(run_early, x, samples.length, self.tile))
-        return (samples, features), self.last(late(x).map(elu))
+        return step_runs(self.runs, state, x, frames=x.length // self.hop)
 
 
 class Downsample(nnx.Module):
@@ -213,8 +213,8 @@ class Encoder(nnx.Module):
     @property
     def encoding(self) -> Task:
         """Samples -> `codes`, `latents`, `semantic` and `acoustic`."""
-        early, late = self.seanet.runs
-        gap = max(1, math.ceil(max(contexts(early + late)) / self.cfg.hop))
+        widest = max(contexts(conv for run in self.seanet.runs for conv in run.convs))
+        gap = max(1, math.ceil(widest / self.cfg.hop))
         return Task(_encode, SIZES, self.cfg.hop, gap, past=self.window // 2)
 
 

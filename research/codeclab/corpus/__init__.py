@@ -1,0 +1,1 @@
+"""Tokenizing a corpus: plan its shards, run this host's share, resume."""

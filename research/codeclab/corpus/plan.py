@@ -1,0 +1,192 @@
+"""One pass over a source that fixes a corpus's shards and columns before any audio is read."""
+
+import array
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from codeclab import progress
+from codeclab.errors import CodeclabError, warn
+from codeclab.formats import corpus_shards
+from codeclab.formats.columns import ColumnSurvey
+from codeclab.formats.corpus_plan import CODES, FRAMES, LATENT_PATH, PLAN_FILE, ROW, SAMPLES, Plan
+from codeclab.formats.provenance import Provenance, differences
+from codeclab.formats.sources.base import Row, Source
+from codeclab.formats.sources.manifest import Manifest
+from codeclab.formats.storage import Location
+
+_SHARDS_WANTED, _LEAST_SHARD_ROWS, _MOST_SHARD_ROWS = 1024, 256, 4096
+_BATCH = 1024
+
+
+def row_hash(row: Row) -> bytes:
+    """Of what the row says, not of how its file is encoded or laid out."""
+    return hashlib.blake2b(ascii((row.fields, row.stamp)).encode(), digest_size=8).digest()
+
+
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    """What a pass over the source found. It holds 8 bytes for each row."""
+
+    source: Source
+    hashes: np.ndarray  # [rows] uint64
+    fields: list[pa.Field]
+    faults: int  # rows that are bad on their face
+
+    def digest(self, rows: range, leaving_out: Collection[int] = ()) -> str:
+        kept = np.delete(self.hashes[rows.start : rows.stop], [i - rows.start for i in leaving_out])
+        return hashlib.blake2b(kept.tobytes(), digest_size=8).hexdigest()
+
+
+def list_source(source: Source, show_progress: bool = True) -> Listing:
+    survey, hashes, ids = (
+        ColumnSurvey(source.name, source.arrow_types()),
+        bytearray(),
+        array.array("q"),
+    )
+    rows, faults, first_fault = source.scan(), 0, None
+    check_ids = source.checks_ids or source.options.id_column
+    with progress.Bar(show_progress, desc="listing", unit=" rows") as bar:
+        while batch := list(itertools.islice(rows, _BATCH)):
+            survey.add([row.fields for row in batch])
+            hashes += b"".join(map(row_hash, batch))
+            bad = [row for row in batch if row.fault]
+            faults, first_fault = faults + len(bad), first_fault or next(iter(bad), None)
+            if check_ids:
+                ids.extend(hash(key) for row in batch if (key := _id_of(source, row)))
+            bar.update(len(batch))
+    listing = Listing(source, np.frombuffer(hashes, np.uint64), survey.fields(), faults)
+    if not hashes:
+        raise CodeclabError(f"{source.name}: has no rows; check the source")
+    if first_fault and faults == len(listing.hashes):
+        raise CodeclabError(
+            f"{source.where(first_fault)}: {first_fault.fault} (no row can be used)"
+        )
+    _check_columns(source, [field.name for field in listing.fields])
+    _check_ids(source, np.frombuffer(ids, np.int64))
+    return listing
+
+
+def _id_of(source: Source, row: Row) -> str:
+    value = source.value(row, "id")
+    return "" if value is None else str(value)
+
+
+def _check_columns(source: Source, names: list[str]) -> None:
+    options = source.options
+    needed = {"audio": isinstance(source, Manifest) and source.names_its_audio}
+    for role in ("audio", "text", "id"):
+        chosen = getattr(options, f"{role}_column")
+        if needed.get(role, bool(chosen)) and options.column(role, names) is None:
+            raise CodeclabError(
+                f"{source.name}: has no {f'column {chosen!r}' if chosen else f'{role} column'} "
+                f"among {', '.join(names[:30])}; name one with --{role}-column"
+            )
+
+
+def _check_ids(source: Source, ids: np.ndarray) -> None:
+    """Only ids whose hashes repeat are looked at again. A row that is repeated whole is allowed."""
+    ids = np.sort(ids)
+    repeated, seen = set(ids[1:][ids[1:] == ids[:-1]].tolist()), dict[str, Any]()
+    for row in source.scan() if repeated else ():
+        if (key := _id_of(source, row)) and hash(key) in repeated:
+            audio = [source.value(row, role) for role in ("audio", "offset", "duration")]
+            first, first_audio = seen.setdefault(key, (row, audio))
+            if audio != first_audio:
+                raise CodeclabError(
+                    f"{source.where(first)} and {source.unit} {row.line}: both have the id {key!r} "
+                    "for different audio; change one, or pass --id-column '' if it is no id"
+                )
+
+
+def make_plan(
+    listing: Listing,
+    provenance: Provenance,
+    num_codebooks: int,
+    latents: str | None,
+    shard_rows: int | None,
+) -> Plan:
+    source, rows = listing.source, len(listing.hashes)
+    if shard_rows is None:
+        shard_rows = min(max(rows // _SHARDS_WANTED, _LEAST_SHARD_ROWS), _MOST_SHARD_ROWS)
+    own = [
+        pa.field(CODES, pa.list_(pa.field("element", pa.list_(pa.field("element", pa.int32()))))),
+        *(pa.field(name, pa.int64()) for name in (FRAMES, SAMPLES, ROW)),
+        *([pa.field(LATENT_PATH, pa.string())] if latents else []),
+    ]
+    theirs = [field for field in listing.fields if field.name != CODES]  # old codes are replaced
+    taken = {field.name for field in own} & {field.name for field in theirs}
+    renamed = {name: f"{name}_in_source" for name in sorted(taken)}
+    return Plan(
+        source.name,
+        provenance,
+        num_codebooks,
+        latents,
+        source.options.audio_column,
+        source.options.column("text", (field.name for field in theirs)),
+        rows,
+        shard_rows,
+        pa.schema([*(f.with_name(renamed.get(f.name, f.name)) for f in theirs), *own]),
+        renamed,
+        [
+            listing.digest(range(at, min(at + shard_rows, rows)))
+            for at in range(0, rows, shard_rows)
+        ],
+    )
+
+
+def stored_plan(folder: Location) -> Plan | None:
+    """The plan of the corpus in `folder`, or None if a new one may be started there."""
+    if folder.is_file():
+        raise CodeclabError(f"{folder}: is a file; give -o a folder")
+    # Listed first: another host may be starting too, and it writes its plan before any shard.
+    occupied = (folder / corpus_shards.DATA).names()
+    if PLAN_FILE in folder.names():
+        return Plan.load(folder)
+    if occupied:
+        raise CodeclabError(
+            f"{folder}: has a {corpus_shards.DATA} folder that is not a corpus's; choose another -o"
+        )
+    return None
+
+
+def check_same(stored: Plan, plan: Plan, listing: Listing, folder: Location) -> None:
+    """Refuse to mix two corpora. The one change allowed is to mend rows that failed."""
+    found = differences(stored.settings, plan.settings)
+    if stored.rows != plan.rows:
+        found.append(f"source rows {stored.rows:,} against {plan.rows:,}")
+    elif not stored.schema.equals(plan.schema, check_metadata=True):
+        before, now = ({f"{f.name} ({f.type})" for f in p.schema} for p in (stored, plan))
+        found.append(f"the source's columns: {', '.join(sorted(before ^ now)) or 'their order'}")
+    if not found:
+        changed = [k for k, old in enumerate(stored.digests) if old != plan.digests[k]]
+        footers = corpus_shards.read_footers(folder, stored, changed)
+        for shard in changed:
+            rows, footer = plan.rows_of(shard), footers.get(shard)
+            failed = [failure[ROW] for failure in footer.failures] if footer else []
+            if not footer or footer.good_digest != listing.digest(rows, failed):
+                found.append(
+                    f"the source has changed within rows {rows.start + 1:,} to {rows.stop:,}"
+                )
+                break
+    if found:
+        raise CodeclabError(
+            f"{folder}: holds a corpus that differs from this run ({'; '.join(found)}); repeat the "
+            "first command, choose another output, or delete that folder"
+        )
+
+
+def settle(stored: Plan | None, plan: Plan, listing: Listing, folder: Location) -> None:
+    """Make `plan` the folder's plan."""
+    if stored is not None:
+        check_same(stored, plan, listing, folder)
+    else:
+        for name, new in plan.renamed.items():
+            warn(f"{plan.source}: a corpus has its own {name}, so the source's is kept as {new}")
+    if stored is None or stored.digests != plan.digests:
+        plan.save(folder)

@@ -1,0 +1,1 @@
+"""Collections of audio with their fields: folders, manifests, tar shards and Parquet files."""

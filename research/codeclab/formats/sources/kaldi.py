@@ -1,0 +1,81 @@
+"""A Kaldi data folder: `wav.scp`, joined with `text`, `utt2spk` and `segments` where they exist."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+
+from codeclab.errors import CodeclabError
+from codeclab.formats.sources.base import Row, SourceOptions
+from codeclab.formats.sources.manifest import Manifest, lines
+from codeclab.formats.storage import Location
+
+_FIELD_FILES = {"text": "text", "speaker": "utt2spk", "language": "utt2lang"}
+
+
+class KaldiManifest(Manifest):
+    checks_ids = False  # the join does
+
+    def __init__(self, location: Location, options: SourceOptions) -> None:
+        super().__init__(location, options)
+        folder = location.parent
+        files = {
+            name: folder / file for name, file in {"segments": "segments", **_FIELD_FILES}.items()
+        }
+        self._files = {"audio": location} | {k: v for k, v in files.items() if v.is_file()}
+        # The files need not be in one order, and an unnamed database spills to disk as it grows.
+        self._tables = sqlite3.connect("", check_same_thread=False)
+        for table, file in self._files.items():
+            self._load(table, file)
+
+    def __del__(self) -> None:
+        with contextlib.suppress(AttributeError):
+            self._tables.close()
+
+    def _load(self, table: str, file: Location) -> None:
+        split = enumerate((line.split(None, 1) for line in lines(file, self.options.encoding)), 1)
+        entries = ((n, words[0], "".join(words[1:]).strip()) for n, words in split if words)
+        self._tables.execute(f"CREATE TABLE {table} (line INTEGER PRIMARY KEY, id, value)")
+        self._tables.executemany(f"INSERT INTO {table} VALUES (?, ?, ?)", entries)
+        self._tables.execute(f"CREATE INDEX {table}_id ON {table} (id)")
+        query = f"SELECT id, min(line), max(line) FROM {table} GROUP BY id HAVING count(*) > 1"
+        if twice := self._tables.execute(query).fetchone():
+            name, first, last = twice
+            raise CodeclabError(
+                f"{file}: lines {first} and {last} have the id {name!r}; change one"
+            )
+
+    def _look_up(self, table: str, key: str) -> str | None:
+        found = self._tables.execute(f"SELECT value FROM {table} WHERE id = ?", [key]).fetchone()
+        return found and found[0]
+
+    def scan(self) -> Iterator[Row]:
+        leading = "segments" if "segments" in self._files else "audio"
+        name, joined = self._files[leading].shown, [k for k in _FIELD_FILES if k in self._files]
+        columns = "".join(f", {table}.value" for table in joined)
+        joins = "".join(f" LEFT JOIN {table} ON {table}.id = main.id" for table in joined)
+        query = (
+            f"SELECT main.line, main.id, main.value{columns} FROM {leading} main{joins} ORDER BY 1"
+        )
+        for line, key, value, *others in self._tables.execute(query):
+            own, fault = self._segment(value) if leading == "segments" else ({"audio": value}, None)
+            path = str(own.get("audio"))
+            if path.endswith("|") or path.startswith("|") or path == "-":
+                fault = f"`{path}` is a command, and none is ever run; list the audio file itself"
+            yield Row(
+                name,
+                line,
+                {"id": key, **own, **dict(zip(joined, others, strict=True))},
+                fault=fault,
+            )
+
+    def _segment(self, value: str) -> tuple[dict[str, Any], str | None]:
+        try:
+            recording, start, end = value.split()
+            offset, stop = float(start), float(end)
+        except ValueError:
+            return {}, f"expected a recording, a start and an end, not {value!r}; correct the line"
+        duration = None if stop == -1 else round(stop - offset, 9)
+        audio = self._look_up("audio", recording)
+        fields = {"recording": recording, "audio": audio, "offset": offset, "duration": duration}
+        return fields, None if audio else f"wav.scp has no recording {recording!r}; add it"

@@ -1,0 +1,190 @@
+import contextlib
+import io
+import os
+import struct
+import threading
+
+import av
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from codeclab import CodeclabError, CodeclabWarning
+from codeclab.formats import audio
+from tests import support
+
+SAME = sorted(path.name for path in support.AUDIO.iterdir() if path.name.lower().startswith("same"))
+CLEAN = soundfile.read(support.AUDIO / "clean.wav", dtype="float32")[0]
+LONG = support.speech()[:230_400]
+
+
+def read(path):
+    return np.concatenate(list(audio.read_file(path, 24000)))
+
+
+def read_bytes(data, segment=audio.WHOLE):
+    return np.concatenate(list(audio.read_open_file(io.BytesIO(data), "clip", 24000, segment)))
+
+
+def saved(wave, kind, subtype=None, rate=24000, **options):
+    file = io.BytesIO()
+    soundfile.write(file, wave, rate, subtype, format=kind, **options)
+    return file.getvalue()
+
+
+def muxed(path, codec, wave=LONG, **options):
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, rate=24000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(wave[None], "flt", "mono")
+        frame.sample_rate, frame.pts = 24000, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path.read_bytes()
+
+
+def assert_sounds_like(wave, expected):
+    assert len(wave) == len(expected)
+    overlap = np.fft.irfft(np.fft.rfft(wave) * np.fft.rfft(expected).conj())
+    assert min(overlap.argmax(), len(overlap) - overlap.argmax()) <= 1  # samples of delay
+    assert overlap.max() / (expected @ expected) == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_lossless_files_give_the_same_samples(name):
+    np.testing.assert_array_equal(read(support.AUDIO / name), CLEAN)
+    np.testing.assert_array_equal(read_bytes((support.AUDIO / name).read_bytes()), CLEAN)
+
+
+@pytest.mark.parametrize("name", ["lossy.mp3", "lossy.ogg", "lossy.opus", "lossy.m4a"])
+def test_lossy_files_keep_their_length_and_timing(name):
+    assert_sounds_like(read(support.AUDIO / name), CLEAN)
+
+
+@pytest.mark.parametrize("path", sorted(support.AUDIO.glob("rate-*")), ids=lambda path: path.name)
+def test_other_rates_are_mixed_and_resampled_as_the_official_code_does(path):
+    wave, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    np.testing.assert_array_equal(read(path), soxr.resample(wave.mean(axis=1), rate, 24000, "HQ"))
+
+
+@settings(max_examples=40)
+@given(st.integers(1, 200_000), st.sampled_from([8000, 11025, 22050, 44100, 96000]))
+def test_resampling_in_blocks_equals_one_pass_rounded_up(length, rate):
+    found = np.concatenate(list(audio.read(LONG[:length], rate, 24000)))
+    whole = soxr.resample(LONG[:length], rate, 24000, "HQ")
+    assert len(found) == -(length * 24000 // -rate)
+    np.testing.assert_array_equal(found, np.pad(whole, (0, len(found) - len(whole))))
+
+
+def test_loud_samples_are_kept_with_a_warning():
+    with pytest.warns(CodeclabWarning, match=r"edge-over-range.wav: the peak is 2\.5"):
+        assert np.abs(read(support.AUDIO / "edge-over-range.wav")).max() == 2.5
+
+
+@pytest.mark.parametrize(
+    "kind", ["WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST", "FLAC"]
+)
+@pytest.mark.parametrize("channels", [1, 6])
+def test_every_lossless_container_whole_and_cut(kind, channels):
+    data = saved(np.tile(LONG[:, None], channels), kind, "PCM_16")
+    np.testing.assert_allclose(read_bytes(data), LONG, atol=1e-7)
+    with pytest.raises(CodeclabError, match="cut short"):
+        read_bytes(data[: len(data) * 9 // 10])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp3", "libmp3lame", {}),
+        ("a.m4a", "aac", {}),
+        ("a.m4a", "aac", {"movflags": "faststart"}),
+        ("a.m4a", "alac", {"movflags": "faststart"}),
+        ("a.opus", "libopus", {}),
+        ("a.webm", "libopus", {}),
+    ],
+)
+def test_every_compressed_container_whole_in_part_and_cut(tmp_path, name, codec, options):
+    data = muxed(tmp_path / name, codec, **options)
+    assert_sounds_like(read_bytes(data), LONG)
+    assert_sounds_like(read_bytes(data, audio.Segment(7.0, 1.5)), LONG[168_000:204_000])
+    with pytest.raises(CodeclabError, match="cut short"):
+        read_bytes(data[: len(data) * 6 // 10])
+
+
+def test_an_mp3_with_no_length_header_and_a_trailing_tag_is_read_to_its_end(tmp_path):
+    data = muxed(tmp_path / "a.mp3", "libmp3lame", write_xing="0") + b"TAG" + bytes(125)
+    assert 0 <= len(read_bytes(data)) - len(LONG) < 2400
+
+
+def test_chained_ogg_streams_are_all_read():
+    data = saved(CLEAN, "OGG", "VORBIS") + saved(CLEAN, "OGG", "VORBIS")
+    assert abs(len(read_bytes(data)) - 2 * len(CLEAN)) < 1920
+
+
+@pytest.mark.parametrize("size", [0, 0x7FFFF000, 0x7FFFFFFF, 0xFFFFFFFF])
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
+def test_sizes_that_piping_programs_leave(size, subtype):
+    data = bytearray(saved(np.stack([LONG, LONG], axis=1), "WAV", subtype))
+    for at in (4, data.index(b"data") + 4):
+        struct.pack_into("<I", data, at, size)
+    np.testing.assert_array_equal(read_bytes(bytes(data)), LONG)
+
+
+@pytest.mark.parametrize("name", ["clean.wav", "same.flac", "same-piped.flac"])
+def test_segments(name):
+    data = (support.AUDIO / name).read_bytes()
+    np.testing.assert_array_equal(read_bytes(data, audio.Segment(0.4, 0.5)), CLEAN[9600:21600])
+    np.testing.assert_array_equal(read_bytes(data, audio.Segment(0.9, 0.31)), CLEAN[21600:])
+    for segment in (audio.Segment(0.9, 1), audio.Segment(5)):
+        with pytest.raises(CodeclabError, match="past the end"):
+            read_bytes(data, segment)
+
+
+def test_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    data = (support.AUDIO / "same-piped-zero.wav").read_bytes()
+    threading.Thread(target=pipe.write_bytes, args=[data], daemon=True).start()
+    assert audio.seconds(pipe) == 0
+    np.testing.assert_array_equal(read(pipe), CLEAN)
+
+
+@pytest.mark.parametrize("name", ["notes.au", "notes.raw", "notes.mp3", "notes.g722"])
+def test_a_name_does_not_make_text_audio(tmp_path, name):
+    (tmp_path / name).write_text("Not a sound.\n" * 500)
+    with pytest.raises(CodeclabError, match="not audio"):
+        read(tmp_path / name)
+
+
+def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
+    (tmp_path / "other.wav").write_bytes(saved(CLEAN, "WAV"))
+    (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile other.wav\n")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(CodeclabError, match="not audio"):
+        read("list.wav")
+
+
+@pytest.mark.filterwarnings("ignore::codeclab.errors.CodeclabWarning")
+@settings(max_examples=300)
+@given(
+    st.sampled_from([*SAME, "lossy.mp3", "lossy.ogg", "lossy.opus", "lossy.m4a"]),
+    st.lists(st.tuples(st.integers(-600, 100), st.integers(0, 255)), max_size=4),
+    st.none() | st.integers(0, 300),
+)
+def test_a_damaged_file_gives_samples_or_our_error(name, changes, cut):
+    data = bytearray((support.AUDIO / name).read_bytes())
+    for at, value in changes:
+        data[at] = value
+    with contextlib.suppress(CodeclabError):
+        wave = read_bytes(bytes(data[:cut]))
+        assert len(wave)
+        assert np.isfinite(wave).all()
+
+
+def test_a_folder_scan(tmp_path):
+    for name in ("b.WAV", "a/x.flac", "a/._x.flac", ".git/y.wav", "__MACOSX/z.wav", "b.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    (tmp_path / "c").symlink_to(tmp_path / "a")
+    assert audio.find_audio(tmp_path) == ["b.WAV", "a/x.flac", "c/x.flac"]

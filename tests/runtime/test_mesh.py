@@ -1,0 +1,87 @@
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import codeclab
+from codeclab import CodeclabError
+from codeclab.layers.signal import Signal
+from codeclab.runtime import engine, tape
+from codeclab.runtime.mesh import make_mesh
+from tests import support
+
+SHAPES = [(8, 1), (4, 2), (1, 8)]
+COLLECTIVE = re.compile(r"all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter")
+
+
+@pytest.fixture(scope="module", params=SHAPES, ids=str)
+def sharded(request, tiny_folder):
+    return codeclab.load(tiny_folder, mesh=request.param)
+
+
+@pytest.fixture(scope="module")
+def clips(speech):
+    return [speech[9000 * i :][: 1 + 2_500 * i] for i in range(12)]
+
+
+def test_any_mesh_gives_the_codes_of_one_device(sharded, tiny, clips):
+    for clip, codes in zip(clips, sharded.encode_batch(clips, 24000), strict=True):
+        support.assert_same_as_alone(tiny, codes, clip)
+    stream, clip = sharded.stream(), clips[6]
+    support.assert_same_as_alone(tiny, np.concatenate([stream.push(clip), stream.flush()]), clip)
+
+
+def test_the_work_is_split_and_only_the_model_axis_communicates(sharded, clips):
+    data, model = sharded.mesh.devices.shape
+    book = sharded.model.quantizer.acoustic.codebooks[0][...]
+    assert {shard.data.shape for shard in book.addressable_shards} == {(128 // model, 16)}
+
+    task = sharded.model.encoding
+    runner = engine.Runner(sharded.model, task, sharded.mesh)
+    chunk = next(tape.pack(([clip[:, None]] for clip in clips), task, data, task.sizes))
+    assert chunk.live.any(axis=1).all()
+    codes = runner.step(chunk)["codes"]
+    assert len(codes) == data
+    assert [len(shard.data) for shard in codes.addressable_shards] == [1] * 8
+
+    lowered = runner.programs.step.lower(
+        runner.weights, runner.state, Signal(chunk.values, chunk.live)
+    )
+    assert bool(COLLECTIVE.search(lowered.compile().as_text())) == (model > 1)
+    for groups in re.findall(r"replica_groups = dense<(\[\[.*?\]\])>", lowered.as_text()):
+        assert groups == str(np.arange(8).reshape(data, model).tolist())
+
+
+@pytest.mark.parametrize("mesh", [1, (1, 8)])
+def test_the_lowest_index_wins_a_tie_across_shards(tiny_folder, mesh):
+    tok = codeclab.load(tiny_folder, mesh=mesh)
+    book = tok.model.quantizer.semantic.codebooks[0]
+    rows = np.array(book[...])
+    rows[[37, 38, 90, 127]] = rows[90]
+    book.set_value(jax.numpy.asarray(rows))
+    assert tok.quantize_projected(rows[[90, 91]], rows[:2])[:, 0].tolist() == [37, 91]
+
+
+def test_ways_to_name_a_mesh():
+    mine = jax.make_mesh((2, 4), ("model", "data"))
+    shapes = {None: (8, 1), 2: (2, 1), "4x2": (4, 2), "cpu": (8, 1), "cpu:3": (1, 1), mine: (4, 2)}
+    assert {name: make_mesh(name).devices.shape for name in shapes} == shapes
+    assert make_mesh("cpu:3").devices[0, 0] == jax.devices("cpu")[3]
+
+
+@pytest.mark.parametrize(
+    ("mesh", "reason"),
+    [("4x4", "needs 16"), ("cpu:8", "has 8"), (0, "not understood"), ("1x3", "cannot split")],
+)
+def test_impossible_meshes(tiny_folder, mesh, reason):
+    with pytest.raises(CodeclabError, match=reason):
+        codeclab.load(tiny_folder, mesh=mesh)
+
+
+def test_several_tapes_on_one_device_as_on_an_accelerator(tiny, clips, monkeypatch):
+    monkeypatch.setattr(engine, "layout", lambda task, *_: engine.Layout(3, task.sizes[:1]))
+    found = tiny.encode_batch(clips, 24000)
+    monkeypatch.undo()
+    for clip, codes in zip(clips, found, strict=True):
+        support.assert_same_as_alone(tiny, codes, clip)

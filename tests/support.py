@@ -1,0 +1,108 @@
+"""Fixture paths, stand-in weights, and the definition of "the same codes"."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+from safetensors.numpy import load_file, save_file
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+AUDIO, REFERENCE, SPEECH = FIXTURES / "audio", FIXTURES / "reference", FIXTURES / "speech"
+CACHE = ROOT / ".pytest_cache" / "codeclab"
+NEAR_TIE = 1e-4
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def assert_refused(self, *words, status=1):
+        assert self.status == status, self.err
+        assert len(self.err.splitlines()) == 1, self.err
+        for word in words:
+            assert str(word) in self.err
+
+
+def python(*args, env=None, **options):
+    """Run a fresh interpreter, which has one CPU device."""
+    done = subprocess.run(
+        [sys.executable, *map(str, args)], capture_output=True, text=True, env=env, **options
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def stand_in(layout, salt=""):
+    folder = CACHE / "models" / (layout + salt)
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        partial = tempfile.mkdtemp(dir=folder.parent)
+        assert python(REFERENCE / "make_checkpoint.py", layout, partial, f"--salt={salt}")[0] == 0
+        try:
+            os.rename(partial, folder)
+        except OSError:  # another worker was first
+            shutil.rmtree(partial)
+    return folder
+
+
+def edited_model(source, folder, tensors=None, config=None):
+    """A copy of a model folder, after `tensors` and `config` have changed their dict in place."""
+    shutil.copytree(source, folder)
+    if tensors:
+        stored = load_file(folder / "model.safetensors")
+        tensors(stored)
+        save_file(stored, folder / "model.safetensors")
+    if config:
+        settings = json.loads((folder / "config.json").read_text())
+        config(settings)
+        (folder / "config.json").write_text(json.dumps(settings))
+    return folder
+
+
+def speech():
+    return soundfile.read(REFERENCE / "speech-24k.flac", dtype="float32")[0]
+
+
+def expected(layout):
+    with np.load(REFERENCE / layout / "expected.npz") as stored:
+        return dict(stored)
+
+
+def assert_same_codes(codes, reference, margins, groups=(1,)):
+    """Equal, but that a near-tie may flip, and with it the rest of its frame's group."""
+    assert codes.shape == reference.shape
+    assert codes.dtype == np.int32
+    parts = (np.split(x, groups, axis=1) for x in (np.asarray(codes) != reference, margins))
+    for wrong, margin in zip(*parts, strict=True):
+        for frame in np.flatnonzero(wrong.any(axis=1)):
+            assert margin[frame, wrong[frame].argmax()] < NEAR_TIE, f"frame {frame} differs"
+
+
+def codes_and_margins(tok, projections):
+    """A float64 search of a pair of projections."""
+    codes, margins = [], []
+    quantizer = tok.model.quantizer
+    for group, projection in zip(
+        (quantizer.semantic, quantizer.acoustic), projections, strict=True
+    ):
+        residual = np.asarray(projection, np.float64)
+        for codebook in group.codebooks:
+            rows = np.asarray(codebook[...], np.float64)
+            distance = (residual**2).sum(1)[:, None] - 2 * residual @ rows.T + (rows**2).sum(1)
+            best, second = np.sort(distance, axis=1)[:, :2].T
+            codes.append(distance.argmin(axis=1))
+            margins.append((second - best) / second)
+            residual = residual - rows[codes[-1]]
+    return np.stack(codes, axis=1), np.stack(margins, axis=1)
+
+
+def assert_same_as_alone(tok, codes, audio, rate=24000):
+    assert_same_codes(codes, *codes_and_margins(tok, tok.project(audio, rate)))

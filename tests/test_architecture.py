@@ -1,0 +1,58 @@
+"""Imports point one way, and the light entry points stay light."""
+
+import ast
+
+import pytest
+
+from tests import support
+
+PACKAGE = support.ROOT / "research" / "codeclab"
+BASE = {"errors", "files", "hub", "progress"}
+LEVELS = [
+    BASE,
+    {"layers", "weights", "formats"},
+    {"runtime", "models"},
+    {"tokenizer", "data"},
+    {"corpus", "evaluation"},
+    {"training"},
+    {"__init__"},
+    {"cli"},
+    {"__main__"},
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    level = {part: i for i, parts in enumerate(LEVELS) for part in parts}
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        below = {name for name in level if level[name] < level.get(part, 0)}
+        for name in imports(path):
+            top, inner, *_ = [*name.split("."), "__init__"]
+            assert top != "torch", path
+            if part in BASE | {"formats", "vision"}:
+                assert top not in ("jax", "flax"), f"{path} imports {name}"
+            if top == "codeclab":
+                inner = inner if inner in level or inner == "vision" else "__init__"
+                assert inner in below | BASE | {part}, f"{path} imports {name}"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import codeclab; codeclab.Codes",
+        "from codeclab.cli import build_parser; build_parser().format_help()",
+        "import codeclab.formats.audio",
+    ],
+)
+def test_no_jax_is_imported(code):
+    result = support.python("-c", f"{code}; import sys; print('jax' in sys.modules)")
+    assert result.out == "False\n", result.err

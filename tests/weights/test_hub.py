@@ -1,0 +1,69 @@
+import shutil
+
+import pytest
+
+from tests import support
+from tests.hub_server import serve_hub
+
+OPEN = """
+import sys
+from codeclab import CodeclabError
+from codeclab.weights.checkpoint import open_checkpoint
+
+for name in sys.argv[1:]:
+    try:
+        checkpoint = open_checkpoint(name)
+        print(checkpoint.architecture, len(checkpoint.tensors.shapes) > 100)
+    except CodeclabError as error:
+        print(error)
+"""
+OPENED = "qwen3_tts_tokenizer_12hz True"
+
+
+@pytest.fixture
+def root(tiny_folder, tmp_path):
+    root = tmp_path / "hub"
+    shutil.copytree(tiny_folder, root / "Qwen" / "Qwen3-TTS-Tokenizer-12Hz")
+    shutil.copytree(tiny_folder, root / "lab" / "tts" / "speech_tokenizer")
+    for repository in ("tts", "chat"):
+        (root / "lab" / repository).mkdir(exist_ok=True)
+        (root / "lab" / repository / "config.json").write_text('{"model_type": "qwen3"}')
+        (root / "lab" / repository / "model.safetensors").write_text("several gigabytes")
+    (root / "lab" / "bare").mkdir()
+    return root
+
+
+def test_the_default_model_is_downloaded_once_with_progress(root, tmp_path, tiny):
+    command = "-m", "codeclab", "encode", support.AUDIO / "clean.wav", "-o", tmp_path / "a.npy"
+    with serve_hub(root) as hub:
+        environment = hub.environment(tmp_path / "home") | {"TQDM_POSITION": "-1"}
+        result = support.python(*command, env=environment)
+        assert result.status == 0, result.err
+        assert "model.safetensors: 100%" in result.err
+        assert support.python("-c", OPEN, "qwen", env=environment).out.strip() == OPENED
+    assert hub.downloads == ["config.json", "model.safetensors"]
+
+
+def test_a_tts_repository_gives_only_its_tokenizer_and_then_works_offline(root, tmp_path):
+    with serve_hub(root) as hub:
+        environment = hub.environment(tmp_path / "home")
+        assert support.python("-c", OPEN, "lab/tts", env=environment).out.strip() == OPENED
+    assert hub.downloads == ["speech_tokenizer/config.json", "speech_tokenizer/model.safetensors"]
+    for offline in ({}, {"HF_HUB_OFFLINE": "1"}):
+        result = support.python("-c", OPEN, "lab/tts", "qwen", env=environment | offline)
+        cached, absent = result.out.splitlines()
+        assert cached == OPENED
+        assert "cannot be fetched from the hub" in absent
+
+
+def test_each_hub_fault_has_its_message(root, tmp_path):
+    with serve_hub(root) as hub:
+        environment = hub.environment(tmp_path / "home")
+        result = support.python("-c", OPEN, "lab/typo", "lab/tts@v9", "lab/bare", env=environment)
+        other = support.python("-m", "codeclab", "info", "lab/chat", env=environment)
+    reasons = ["nor a repository", "no such revision", "has no config.json"]
+    for line, reason in zip(result.out.splitlines(), reasons, strict=True):
+        assert reason in line
+    assert other.status == 1
+    assert "the architecture is 'qwen3'" in other.err
+    assert hub.downloads == ["config.json"]
