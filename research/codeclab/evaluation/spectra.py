@@ -1,0 +1,35 @@
+"""Short-time spectra and mel filters in NumPy, with librosa's conventions."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+_BLOCK = 1 << 18  # samples transformed at a time
+_KNEE_HZ, _KNEE_MEL = 1000.0, 15.0  # Slaney's scale is linear below this point
+_LOG_STEP = np.log(6.4) / 27
+
+
+def magnitudes(wave: np.ndarray, window: int, hop: int) -> Iterator[np.ndarray]:
+    """Blocks [frames, window / 2 + 1] of centred Hann frames. The ends are mirrored."""
+    padded = np.pad(wave, window // 2, mode="reflect")
+    frames = np.lib.stride_tricks.sliding_window_view(padded, window)[::hop]
+    taper, step = np.hanning(window + 1)[:-1], max(_BLOCK // window, 1)
+    for at in range(0, len(frames), step):
+        yield np.abs(np.fft.rfft(frames[at : at + step] * taper))
+
+
+@functools.lru_cache(maxsize=32)
+def mel_filters(rate: int, window: int, bands: int) -> np.ndarray:
+    """Triangles of unit area [bands, window / 2 + 1], evenly spaced in mels up to rate / 2."""
+    top = rate / 2 / _KNEE_HZ
+    mels = np.linspace(
+        0, _KNEE_MEL * top if top < 1 else _KNEE_MEL + np.log(top) / _LOG_STEP, bands + 2
+    )
+    edges = _KNEE_HZ * np.where(
+        mels < _KNEE_MEL, mels / _KNEE_MEL, np.exp((mels - _KNEE_MEL) * _LOG_STEP)
+    )
+    bins, corners = np.fft.rfftfreq(window, 1 / rate), (edges[i : i + 3] for i in range(bands))
+    filters = np.stack([np.interp(bins, at, [0, 2 / (at[2] - at[0]), 0]) for at in corners])
+    filters.flags.writeable = False
+    return filters
