@@ -1,0 +1,136 @@
+"""The clips to evaluate on: which rows of a source, and their audio at each rate."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from codeclab.errors import CodeclabError, CodeclabWarning
+from codeclab.files import PathLike
+from codeclab.formats.audio import is_audio_name
+from codeclab.formats.sources import detect
+from codeclab.formats.sources.base import Row, Source, SourceOptions
+from codeclab.formats.storage import Location
+
+
+class AudioFiles(Source):
+    """Files that are named one by one."""
+
+    def __init__(self, paths: Sequence[PathLike]) -> None:
+        self._places = [Location.of(path) for path in paths]
+        if not paths:
+            raise CodeclabError("source: the list is empty; give at least one audio file")
+        if folder := next((place for place in self._places if place.is_dir()), None):
+            raise CodeclabError(f"{folder}: is a folder; give one folder, or else audio files")
+        more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+        super().__init__(f"{self._places[0]}{more}", SourceOptions())
+
+    def scan(self) -> Iterator[Row]:
+        for number, place in enumerate(self._places, 1):
+            yield Row(place.shown, number, {"audio": place.shown}, place)
+
+    @contextlib.contextmanager
+    def open(self, row: Row) -> Iterator[tuple[BinaryIO, str]]:
+        with row.handle.open(fetch=True) as file:
+            yield file, row.file
+
+    def where(self, row: Row) -> str:
+        return row.file
+
+
+def open_clips(where: PathLike | Sequence[PathLike], options: SourceOptions) -> Source:
+    paths = [where] if isinstance(where, str | os.PathLike) else list(where)
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise CodeclabError("source: expected paths; to score arrays, call the metrics themselves")
+    if len(paths) != 1 or (is_audio_name(str(paths[0])) and not Location.of(paths[0]).is_dir()):
+        return AudioFiles(paths)
+    return detect.open_source(paths[0], options)
+
+
+class Recording(NamedTuple):
+    name: str
+    text: str | None
+    waves: dict[int, np.ndarray]  # by sample rate
+
+
+def spread(count: int, wanted: int) -> list[int]:
+    """At most `wanted` indices below `count`, at even steps from 0."""
+    wanted = min(wanted, count)
+    return [i * count // wanted for i in range(wanted)]
+
+
+class Selection:
+    """All of a source's rows, or `limit` of them at even steps. One at least is readable."""
+
+    def __init__(self, source: Source, limit: int | None) -> None:
+        self.source, rows, columns = source, 0, dict[str, Any]()
+        for row in source.scan():
+            rows += 1
+            columns |= row.fields
+        if not rows:
+            raise CodeclabError(f"{source.name}: has no rows; check the source")
+        for role in ("text", "id"):
+            named = getattr(source.options, f"{role}_column")
+            if named and source.options.column(role, columns) is None:
+                raise CodeclabError(
+                    f"{source.name}: has no column {named!r}; give --{role}-column one of "
+                    f"{', '.join(list(columns)[:30])}"
+                )
+        self.count = min(limit or rows, rows)
+        chosen = spread(rows, self.count) if self.count < rows else None
+        self._ranges = [range(i, i + 1) for i in chosen] if chosen else [range(rows)]
+        self._check_headers()
+
+    def rows(self) -> Iterator[Row]:
+        return self.source.select(self._ranges)
+
+    def _check_headers(self) -> None:
+        first = None
+        for row in self.rows():
+            try:
+                self.source.seconds(row)
+                return
+            except CodeclabError as error:
+                first = first or self.fault(row, error)
+        raise self.unusable(first)
+
+    def unusable(self, first_fault: str | None) -> CodeclabError:
+        others = f" (none of the {self.count:,} clips can be read)" if self.count > 1 else ""
+        return CodeclabError(f"{first_fault}{others}")
+
+    def fault(self, row: Row, error: CodeclabError) -> str:
+        where = self.source.where(row)
+        return str(error) if str(error).startswith(where) else f"{where}: {error}"
+
+    def read(self, row: Row, rates: Collection[int]) -> Recording:
+        """Each rate comes straight from the file, so a model gets what `encode` would give it."""
+        waves: dict[int, np.ndarray] = {}
+        for rate in rates:
+            with warnings.catch_warnings():
+                if waves:  # the first reading has given them
+                    warnings.simplefilter("ignore", CodeclabWarning)
+                waves[rate] = np.concatenate(list(self.source.read(row, rate)))
+        row = row._replace(fields=self.source.complete(row))
+        key, audio, text = (self.source.value(row, role) for role in ("id", "audio", "text"))
+        name = str(key) if key not in (None, "") else audio
+        if not isinstance(name, str):
+            name = self.source.where(row)
+        elif key is None and (offset := self.source.segment(row).offset):
+            name += f" from {offset:g} s"
+        return Recording(name, None if text is None else str(text), waves)
+
+
+def batches(recordings: Iterable[Recording], seconds: float) -> Iterator[list[Recording]]:
+    """Runs of clips. Each ends with the clip that takes it to `seconds`."""
+    batch, held = [], 0.0
+    for recording in recordings:
+        batch.append(recording)
+        held += max(len(wave) / rate for rate, wave in recording.waves.items())
+        if held >= seconds:
+            yield batch
+            batch, held = [], 0.0
+    if batch:
+        yield batch

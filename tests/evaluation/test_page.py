@@ -1,0 +1,87 @@
+import base64
+import dataclasses
+import html.parser
+import io
+import xml.etree.ElementTree as ET
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from codeclab.evaluation import Report, evaluate, page
+from codeclab.evaluation.report import Clip
+from tests.evaluation.helpers import Digits
+from tests.support import AUDIO
+
+MARKUP = "</blockquote><script>alert(1)</script><i onclick=\"x\">&amp; '语音'"
+NAME = r'_a"><i>$\bad{$ 语音'
+
+
+class Parsed(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(text)
+        self.close()
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def embedded(self, kind):
+        links = (attrs.get("src", "").partition(";base64,") for _, attrs in self.tags)
+        return [base64.b64decode(data) for head, _, data in links if head == f"data:{kind}"]
+
+
+@pytest.fixture(scope="module")
+def report():
+    found = evaluate(AUDIO / "clean.wav", {NAME: Digits()}, codebooks=[2, 5], metrics="si_sdr")
+    clips = [Clip(MARKUP + "name", MARKUP, 9)]
+    return dataclasses.replace(found, source=MARKUP, clips=clips, failures=[MARKUP + "\udcff"])
+
+
+@pytest.fixture(scope="module")
+def parsed(report, tmp_path_factory):
+    report.save(path := tmp_path_factory.mktemp("page") / "r.html")
+    return Parsed(path.read_text(encoding="utf-8"))
+
+
+def test_markup_stays_text(parsed):
+    assert not {"script", "i"} & {tag for tag, _ in parsed.tags}
+    for text in (MARKUP, MARKUP + "name", MARKUP + r"\udcff", NAME):
+        assert text in parsed.texts
+    charts = parsed.embedded("image/svg+xml")
+    assert [NAME in ET.fromstring(chart).itertext() for chart in charts] == [True, True]
+
+
+@given(st.text(st.sampled_from("<>&\"'/=!-;# ai"), min_size=1))
+def test_any_text_comes_back_from_an_element_and_an_attribute(text):
+    parsed = Parsed(page._tag("p", text, title=text))
+    assert (parsed.tags, "".join(parsed.texts)) == ([("p", {"title": text})], text)
+
+
+def test_the_page_holds_all_that_it_shows(report, parsed):
+    links = [attrs[key] for _, attrs in parsed.tags for key in ("src", "href") if key in attrs]
+    assert [link[:5] for link in links] == ["data:"] * 8
+    [example] = report.examples
+    waves = [example.reference, *example.decoded[::-1]]
+    labels = [attrs["aria-label"] for tag, attrs in parsed.tags if tag == "audio"]
+    assert labels == ["Original", f"{NAME}, 5 codebooks", f"{NAME}, 2 codebooks"]
+    for content, wave in zip(parsed.embedded("audio/flac"), waves, strict=True):
+        played, rate = soundfile.read(io.BytesIO(content))
+        assert rate == report.sample_rate
+        np.testing.assert_allclose(played, wave, rtol=0, atol=2**-15)
+    brightness = [np.mean(Image.open(io.BytesIO(x))) for x in parsed.embedded("image/jpeg")]
+    assert brightness[0] < brightness[1] < brightness[2]  # the noise that is added
+
+
+def test_odd_text_survives_json_and_the_terminal(report, tmp_path):
+    odd = dataclasses.replace(report, source="a\x1b[2J\udcff")
+    odd.save(tmp_path / "r.json")
+    assert Report.load(tmp_path / "r.json") == odd
+    assert str(odd).startswith(r"a\x1b[2J\udcff: 1 clip")
