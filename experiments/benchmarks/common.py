@@ -6,14 +6,18 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
 
+import codeclab
 from codeclab.files import cache_dir
+from worker import Worker, serve
 
 HERE = Path(__file__).resolve().parent
 REFERENCE = HERE.parent.parent / "tests" / "fixtures" / "reference"
@@ -24,13 +28,49 @@ TUNED_ALLOCATOR = dict.fromkeys(
 )
 
 
-def add_arguments(parser: argparse.ArgumentParser, sections: Mapping[str, object]) -> None:
+Section = Callable[[argparse.Namespace, Path], None]
+
+
+def main(
+    about: str,
+    layout: str,
+    sections: Mapping[str, Section],
+    contestant: Callable[[argparse.Namespace], object],
+) -> None:
+    """Run the sections, each with a scratch folder; or serve as `contestant` for one of them."""
+    parser = argparse.ArgumentParser(description=about.splitlines()[0])
     parser.add_argument("--peer-python", help="the interpreter of the peer's environment")
     parser.add_argument("--model", type=Path, help="a model folder (default: full-size stand-in)")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--rounds", type=int, default=3, help="turns that each contestant takes")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
     parser.add_argument("--serve", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.serve:
+        serve(lambda: contestant(args))
+        return
+    args.model = args.model or stand_in(layout)
+    describe_machine(args.device)
+    for name in args.only:
+        with tempfile.TemporaryDirectory() as work:
+            sections[name](args, Path(work))
+
+
+def load(args: argparse.Namespace) -> Any:
+    return codeclab.load(args.model, precision=args.serve, mesh=f"{args.device}:0")
+
+
+def ours(args: argparse.Namespace, precision: str = "float32", model: Path | None = None) -> Worker:
+    """The running script's contestant, in a process of its own."""
+    options = "--model", model or args.model, "--device", args.device, "--serve", precision
+    room_for_the_peer = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    return Worker(sys.executable, sys.argv[0], *options, env=room_for_the_peer)
+
+
+def peer_command(args: argparse.Namespace, script: str = "qwen_peer.py") -> list[object]:
+    if not args.peer_python:
+        raise SystemExit("this section needs --peer-python; see docs/benchmarks.md")
+    return [args.peer_python, HERE / script, args.model, "--device", args.device]
 
 
 def stand_in(layout: str) -> Path:
@@ -46,6 +86,11 @@ def speech(seconds: float, start: float = 0) -> np.ndarray:
     """Read speech at 24 kHz, repeated for as long as needed."""
     wave = soundfile.read(REFERENCE / "speech-24k.flac", dtype="float32")[0]
     return np.resize(np.roll(wave, -int(start * RATE)), round(seconds * RATE))
+
+
+def save_clips(path: Path, seconds: np.ndarray) -> float:
+    np.savez(path, *(speech(length, start=3 * i) for i, length in enumerate(seconds)))
+    return seconds.sum()
 
 
 def take_turns(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:

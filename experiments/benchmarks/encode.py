@@ -10,7 +10,6 @@ import contextlib
 import functools
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -18,17 +17,18 @@ import numpy as np
 import soundfile
 
 from common import (
-    HERE,
     RATE,
     TUNED_ALLOCATOR,
-    add_arguments,
-    describe_machine,
+    load,
+    main,
+    ours,
+    peer_command,
     report,
+    save_clips,
     speech,
-    stand_in,
     take_turns,
 )
-from worker import Worker, serve
+from worker import Worker
 
 GFLOP_PER_SECOND_OF_AUDIO = 5.53
 PEER_BATCHES = {"cpu": (1, 2, 4, 8), "cuda": (1, 4, 16, 64)}
@@ -37,9 +37,7 @@ CLIPS = {"cpu": 8, "cuda": 256}
 
 class Ours:
     def __init__(self, args: argparse.Namespace) -> None:
-        import codeclab
-
-        self.tok = codeclab.load(args.model, precision=args.serve, mesh=f"{args.device}:0")
+        self.tok = load(args)
 
     def encode(self, clips: str, out: str | None = None) -> None:
         waves = dict(np.load(clips))
@@ -76,28 +74,9 @@ class Ours:
         return min(paces)
 
 
-def ours(args: argparse.Namespace, precision: str = "float32") -> Worker:
-    options = "--model", args.model, "--device", args.device, "--serve", precision
-    # The peer needs room on the same GPU.
-    return Worker(
-        sys.executable, __file__, *options, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    )
-
-
-def peer_command(args: argparse.Namespace) -> list[object]:
-    if not args.peer_python:
-        raise SystemExit("this section needs --peer-python; see docs/benchmarks.md")
-    return [args.peer_python, HERE / "qwen_peer.py", args.model, "--device", args.device]
-
-
 def changed_percent(a: Path, b: Path) -> float:
     first, second = np.load(a), np.load(b)
     return 100 * np.concatenate([first[name] != second[name] for name in first]).mean()
-
-
-def save_clips(path: Path, seconds: np.ndarray) -> float:
-    np.savez(path, *(speech(length, start=3 * i) for i, length in enumerate(seconds)))
-    return seconds.sum()
 
 
 def save_recording(work: Path, minutes: float) -> Path:
@@ -239,19 +218,5 @@ def precision(args: argparse.Namespace, work: Path) -> None:
 SECTIONS = {f.__name__: f for f in (clips, recording, stream, command, scaling, precision)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    add_arguments(parser, SECTIONS)
-    args = parser.parse_args()
-    if args.serve:
-        serve(lambda: Ours(args))
-        return
-    args.model = args.model or stand_in("qwen-full")
-    describe_machine(args.device)
-    for name in args.only:
-        with tempfile.TemporaryDirectory() as work:
-            SECTIONS[name](args, Path(work))
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, "qwen-full", SECTIONS, Ours)

@@ -63,6 +63,24 @@ class Peer:
         if out:
             np.savez(out, **found)
 
+    def decode(self, codes: str, out: str) -> None:
+        import torch
+
+        found: dict[str, Any] = {}
+        for name, clip in np.load(codes).items():
+            [found[name]], _ = self.tokenizer.decode({"audio_codes": torch.from_numpy(clip).long()})
+        np.savez(out, **found)
+
+    def prepare(self, manifest: str, batch: int, out: str) -> None:
+        """The official fine-tuning script's work: files in, in order; JSON Lines out."""
+        rows = [json.loads(line) for line in Path(manifest).read_text().splitlines()]
+        with open(out, "w") as file:
+            for at in range(0, len(rows), batch):
+                group = rows[at : at + batch]
+                codes = self.tokenizer.encode([row["audio"] for row in group]).audio_codes
+                for row, found in zip(group, codes, strict=True):
+                    print(json.dumps(row | {"audio_codes": found.cpu().tolist()}), file=file)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

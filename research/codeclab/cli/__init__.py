@@ -8,16 +8,19 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from codeclab import __version__
-from codeclab.cli import encode, info, prepare_data, tokenize, verify
+from codeclab.cli import convert, decode, encode, evaluate, info, prepare_data, tokenize, verify
 from codeclab.cli.common import FAILED, USAGE, say
 from codeclab.errors import CodeclabError, CodeclabWarning
 
 COMMANDS = {
     "encode": encode,
+    "decode": decode,
     "tokenize": tokenize,
     "prepare-data": prepare_data,
+    "evaluate": evaluate,
     "info": info,
     "verify": verify,
+    "convert": convert,
 }
 
 

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     if not readable:
         return common.FAILED
 
-    from codeclab.tokenizer import encode_clips
+    from codeclab.tokenizer.passes import encode_clips
 
     tok, written = common.load_model(args), 0
     clips = (audio.read_file(source, tok.sample_rate) for source, _ in readable)

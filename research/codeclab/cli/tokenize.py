@@ -28,6 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dry-run", action="store_true", help="check the source, and estimate hours and disk"
     )
     parser.add_argument(
+        "--latents",
+        nargs="?",
+        const="quantized",
+        choices=("quantized", "continuous"),
+        help="also write .pt latents and a manifest.json for the TTS loader (default: quantized)",
+    )
+    parser.add_argument(
         "--part", help="this host's share: I/N counted from 0, or ask the scheduler: slurm or jax"
     )
     parser.add_argument(
@@ -54,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
 
     from codeclab.corpus import job
 
-    settings = job.Settings(args.codebooks, None, args.shard_rows, part, args.workers)
+    settings = job.Settings(args.codebooks, args.latents, args.shard_rows, part, args.workers)
     if args.dry_run:
         return _dry_run(args, listing, folder, settings)
     summary = job.tokenize(common.load_model(args), listing, folder, settings, failure_reporter())
@@ -87,10 +94,16 @@ def _dry_run(
 ) -> int:
     from codeclab.corpus import estimate, job, plan, reading
 
-    stored, planned = job.plans(common.load_model(args), listing, folder, settings)
+    tok = common.load_model(args)
+    stored, planned = job.plans(tok, listing, folder, settings)
     if stored is not None:
         plan.check_same(stored, planned, listing, folder)
-    found = estimate.estimate(listing, planned, settings.workers or reading.default_workers())
+    found = estimate.estimate(
+        listing,
+        planned,
+        settings.workers or reading.default_workers(),
+        tok.model.cfg.hidden_size if args.latents else 0,
+    )
     report = failure_reporter()
     for fault in found.faults:
         report({"cause": fault})

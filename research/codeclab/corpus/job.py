@@ -10,6 +10,7 @@ from typing import NamedTuple
 from codeclab import progress
 from codeclab.corpus import plan as planning
 from codeclab.corpus import reading
+from codeclab.corpus.latents import write_manifest
 from codeclab.corpus.parts import Part
 from codeclab.corpus.plan import Listing
 from codeclab.corpus.shard import Failure, ShardWriter, list_failures
@@ -18,7 +19,8 @@ from codeclab.formats import corpus_shards
 from codeclab.formats.corpus_plan import ROW, Plan
 from codeclab.formats.corpus_shards import DATA, FAILURES, UNFINISHED, Footer, shard_file
 from codeclab.formats.storage import Location
-from codeclab.tokenizer import Tokenizer, codebooks_kept
+from codeclab.tokenizer import Tokenizer
+from codeclab.tokenizer.passes import codebooks_kept
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +88,8 @@ def tokenize(
             writer = ShardWriter(folder, plan, listing, shard, saved.get(shard))
             footers[shard] = writer.run(tok, loaded, meter)
     missing = plan.num_shards - len(corpus_shards.present(folder))
+    if plan.latents and not missing:
+        write_manifest(folder)
     return _summary(list(footers.values()), plan)._replace(written=len(todo), missing=missing)
 
 

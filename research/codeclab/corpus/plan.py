@@ -188,5 +188,7 @@ def settle(stored: Plan | None, plan: Plan, listing: Listing, folder: Location) 
     else:
         for name, new in plan.renamed.items():
             warn(f"{plan.source}: a corpus has its own {name}, so the source's is kept as {new}")
+    if plan.latents and plan.text_column is None:
+        warn(f"{plan.source}: has no transcripts, so every text is empty; see --text-column")
     if stored is None or stored.digests != plan.digests:
         plan.save(folder)

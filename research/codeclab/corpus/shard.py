@@ -11,16 +11,18 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from codeclab.corpus.latents import write_latents
 from codeclab.corpus.plan import Listing, row_hash
 from codeclab.corpus.reading import Loaded, source_changed
 from codeclab.errors import CodeclabError
 from codeclab.formats import corpus_shards
 from codeclab.formats.columns import to_json
-from codeclab.formats.corpus_plan import CODES, FRAMES, ROW, SAMPLES, Plan
+from codeclab.formats.corpus_plan import CODES, FRAMES, LATENT_PATH, ROW, SAMPLES, Plan
 from codeclab.formats.corpus_shards import FAILURES, UNFINISHED, Footer, shard_file
 from codeclab.formats.storage import Location
 from codeclab.runtime.engine import Arrays, layout
-from codeclab.tokenizer import Tokenizer, run_encoder
+from codeclab.tokenizer import Tokenizer
+from codeclab.tokenizer.passes import dequantize, run_encoder
 
 BATCH_SECONDS = 600.0  # of audio for each row of the devices' batch
 SAVE_SECONDS = 60.0  # of work, before what is done of a shard is saved
@@ -89,10 +91,18 @@ class ShardWriter:
         def failed(index: int, error: CodeclabError) -> None:
             fail(*taken[index], error)
 
-        encoded = run_encoder(tok, clips(), len(self._rows), ["codes"], meter, failed)
+        names = ["codes", "latents"] if plan.latents == "continuous" else ["codes"]
+        encoded = run_encoder(tok, clips(), len(self._rows), names, meter, failed)
         for index, samples, outputs in encoded:
             number, item = taken[index]
             done[number] = self._stored(number, item, samples, outputs)
+            if plan.latents:
+                found = (
+                    outputs["latents"]
+                    if "latents" in outputs
+                    else dequantize(tok, done[number][CODES])
+                )
+                done[number][LATENT_PATH] = write_latents(self._folder, self._shard, number, found)
             self._samples += samples
             meter.row_done(None)
         self._tables.append(corpus_shards.to_table([done[n] for n in sorted(done)], plan))

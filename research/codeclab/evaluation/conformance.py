@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from codeclab.errors import CodeclabError, one_line
-from codeclab.files import read_head
+from codeclab.files import atomic_path, read_head
 from codeclab.layers.rvq import QUANTIZING, SplitQuantizer
 from codeclab.runtime.engine import run_one
 from codeclab.runtime.mesh import arrange
@@ -50,6 +50,20 @@ class Golden:
             tuple(_read_array(path, "float32", (1, "D", "T"))[0].T for path in paths),
             _read_array(folder / CODES_FILE, "int32", ("T", "K")),
         )
+
+    @classmethod
+    def make(cls, tok: Tokenizer, wave: np.ndarray, folder: Path) -> "Golden":
+        projections = tok.project(wave, tok.sample_rate)
+        return cls(folder, wave, projections, np.asarray(tok.quantize_projected(*projections)))
+
+    def write(self) -> None:
+        arrays = {INPUT_FILE: self.wave[None], CODES_FILE: self.codes}
+        for group, projection in zip(GROUPS, self.projections, strict=True):
+            arrays[PROJECTION_FILE.format(group)] = projection.T[None]
+        with atomic_path(self.folder.absolute()) as partial:
+            partial.mkdir()
+            for name, array in arrays.items():
+                np.save(partial / name, np.ascontiguousarray(array))
 
     def check_fits(self, tok: Tokenizer) -> None:
         frames, dim = math.ceil(len(self.wave) / tok.model.cfg.hop), tok.model.cfg.codebook_dim

@@ -42,15 +42,27 @@ def look_up(rows: jax.Array, codes: jax.Array, axis: str | None) -> jax.Array:
     return found if axis is None else jax.lax.psum(found, axis)
 
 
-class ResidualQuantizer(nnx.Module):
-    """Codebooks in a narrow space, with a projection into it and one out of it."""
+class Codebooks(nnx.Module):
+    """Codebooks in a narrow space, whose rows are summed and projected out of it."""
 
     def __init__(self, width: int, dim: int, size: int, depth: int, *, rngs: nnx.Rngs) -> None:
-        self.input_proj = Linear(width, dim, precision="float32", rngs=rngs)
         self.output_proj = Linear(dim, width, precision="float32", rngs=rngs)
         self.codebooks = nnx.List(
             Codebook(jax.random.normal(rngs.params(), (size, dim))) for _ in range(depth)
         )
+
+    def dequantize(self, codes: jax.Array, axis: str | None = None) -> jax.Array:
+        """Codes [B, F, K] -> [B, F, C]."""
+        rows = [look_up(book[...], codes[..., k], axis) for k, book in enumerate(self.codebooks)]
+        return self.output_proj(sum(rows[1:], rows[0]))
+
+
+class ResidualQuantizer(Codebooks):
+    """With a projection into that space, and the search for the nearest rows."""
+
+    def __init__(self, width: int, dim: int, size: int, depth: int, *, rngs: nnx.Rngs) -> None:
+        super().__init__(width, dim, size, depth, rngs=rngs)
+        self.input_proj = Linear(width, dim, precision="float32", rngs=rngs)
 
     def quantize(self, projected: jax.Array, axis: str | None = None) -> jax.Array:
         """[B, F, D] -> codes [B, F, K]."""
@@ -62,10 +74,43 @@ class ResidualQuantizer(nnx.Module):
             residual = residual - look_up(rows, codes[-1], axis)
         return jnp.stack(codes, axis=-1)
 
+
+class CosineLevel(nnx.Module):
+    def __init__(self, width: int, dim: int, size: int, *, rngs: nnx.Rngs) -> None:
+        self.in_proj = Linear(width, dim, bias=True, precision="float32", rngs=rngs)
+        self.out_proj = Linear(dim, width, bias=True, precision="float32", rngs=rngs)
+        self.codebook = Codebook(jax.random.normal(rngs.params(), (size, dim)))
+
+    def quantize(self, x: jax.Array, axis: str | None) -> jax.Array:
+        query, rows = (
+            v / jnp.maximum(jnp.linalg.norm(v, axis=-1, keepdims=True), 1e-12)
+            for v in (self.in_proj(x), self.codebook[...])
+        )
+        return cheapest(-einsum("bfd,nd->bfn", query, rows, "float32"), axis)
+
+    def dequantize(self, codes: jax.Array, axis: str | None) -> jax.Array:
+        y = self.out_proj(look_up(self.codebook[...], codes, axis))
+        return jnp.where(codes[..., None] < 0, 0, y)
+
+
+class CosineQuantizer(nnx.Module):
+    """DAC's: each level has its own projections, and picks the row at the smallest angle."""
+
+    def __init__(self, width: int, dim: int, size: int, depth: int, *, rngs: nnx.Rngs) -> None:
+        self.levels = nnx.List(CosineLevel(width, dim, size, rngs=rngs) for _ in range(depth))
+
+    def quantize(self, x: jax.Array, axis: str | None = None) -> jax.Array:
+        """[B, F, C] -> codes [B, F, K]."""
+        codes = []
+        for level in self.levels:
+            codes.append(level.quantize(x, axis))
+            x = x - level.dequantize(codes[-1], axis)
+        return jnp.stack(codes, axis=-1)
+
     def dequantize(self, codes: jax.Array, axis: str | None = None) -> jax.Array:
         """Codes [B, F, K] -> [B, F, C]."""
-        rows = [look_up(book[...], codes[..., k], axis) for k, book in enumerate(self.codebooks)]
-        return self.output_proj(sum(rows[1:], rows[0]))
+        parts = [level.dequantize(codes[..., k], axis) for k, level in enumerate(self.levels)]
+        return sum(parts[1:], parts[0])
 
 
 class SplitQuantizer(nnx.Module):
@@ -99,4 +144,11 @@ def _quantize(split: SplitQuantizer, _: None, x: Signal, axis: str | None) -> tu
     return None, {"codes": split.quantize(semantic, acoustic, axis)}
 
 
+def _dequantize(
+    quantizer: SplitQuantizer | CosineQuantizer, _: None, x: Signal, axis: str | None
+) -> tuple[None, Outputs]:
+    return None, {"latents": quantizer.dequantize(x.values, axis)}
+
+
+DEQUANTIZING = Task(_dequantize, sizes=(128,))  # codes -> `latents`
 QUANTIZING = Task(_quantize, sizes=(128,))  # the two projections side by side -> `codes`

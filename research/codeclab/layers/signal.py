@@ -48,17 +48,28 @@ def with_past(past: Signal, chunk: Signal) -> tuple[Signal, Signal]:
     return window.crop(chunk.length, past.length), window
 
 
-def in_tiles(layers: Callable[[Signal], Signal], x: Signal, context: int, tile: int) -> Signal:
-    """`layers(x)` on a CPU, `tile` positions at a time so that activations stay in cache.
+def in_tiles(
+    layers: Callable[[Signal], Signal], x: Signal, context: int, tile: int, step: int = 1
+) -> Signal:
+    """`layers(x)` on a CPU, up to `tile` positions at a time so that activations stay in cache.
 
-    `layers` must use up `context` positions of its input. Other back ends run it in one piece.
+    `layers` must use up `context` positions of its input, and take the rest in multiples of
+    `step`. Other back ends run it in one piece.
     """
-    count, rest = divmod(x.length - context, tile)
-    if count < 2 or rest:
+    span = x.length - context
+    count = -(span // -tile)
+    if count < 2:
         return layers(x)
+    tile = -(span // -(count * step)) * step
 
     def tiled(x: Signal) -> Signal:
+        if spare := count * tile - span:
+            x = Signal(
+                jnp.pad(x.values, ((0, 0), (0, spare), (0, 0))),
+                jnp.pad(x.live, ((0, 0), (0, spare))),
+            )
         pieces = jax.lax.map(lambda i: layers(x.crop(i * tile, tile + context)), jnp.arange(count))
-        return Signal(*(jax.lax.collapse(part.swapaxes(0, 1), 1, 3) for part in pieces))
+        y = Signal(*(jax.lax.collapse(part.swapaxes(0, 1), 1, 3) for part in pieces))
+        return y.crop(0, y.length * span // (count * tile))
 
     return jax.lax.platform_dependent(x, cpu=tiled, default=layers)

@@ -24,6 +24,16 @@ class Mlp(nnx.Module):
         return self.fc2(gelu(self.fc1(x)))
 
 
+class GatedMlp(nnx.Module):
+    def __init__(self, width: int, hidden: int, *, precision: Precision, rngs: nnx.Rngs) -> None:
+        self.gate_proj = Linear(width, hidden, precision=precision, rngs=rngs)
+        self.up_proj = Linear(width, hidden, precision=precision, rngs=rngs)
+        self.down_proj = Linear(hidden, width, precision=precision, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+
+
 class Block(nnx.Module):
     def __init__(
         self, attention: Attention, mlp: Layer, norm: Callable[[], Layer], scale: float

@@ -8,8 +8,11 @@ from flax import nnx
 
 from codeclab.errors import CodeclabError, warn
 from codeclab.layers.linear import Precision
+from codeclab.models.dac import names as dac_names
+from codeclab.models.dac import network as dac
 from codeclab.models.qwen import names as qwen_names
 from codeclab.models.qwen import settings as qwen_settings
+from codeclab.models.qwen.decoder import Decoder as QwenDecoder
 from codeclab.models.qwen.encoder import Encoder as QwenEncoder
 from codeclab.weights import table
 from codeclab.weights.checkpoint import Checkpoint
@@ -43,11 +46,16 @@ class Family:
     name: str
     architectures: tuple[str, ...]
     encoder: Part
+    decoder: Part
+    causal: bool  # so it has a window, and can stream
 
     def load_encoder(
         self, checkpoint: Checkpoint, place: Place, window: int | None, precision: Precision
     ) -> tuple[Any, str]:
-        module, digest = self.encoder.load(checkpoint, place, window=window, precision=precision)
+        if window and not self.causal:
+            raise CodeclabError(f"window: {self.name} has no attention; leave the window out")
+        options = {"window": window} if self.causal else {}
+        module, digest = self.encoder.load(checkpoint, place, precision=precision, **options)
         types = table.stored_types(self.encoder.table(module), checkpoint.tensors)
         if rounded := [name for name in types if name not in ("F32", "F64")]:
             warn(
@@ -66,8 +74,22 @@ QWEN = Family(
         qwen_names.encoder_table,
         qwen_names.spare_for_encoder,
     ),
+    Part(
+        qwen_settings.decoder_config,
+        QwenDecoder,
+        qwen_names.decoder_table,
+        qwen_names.spare_for_decoder,
+    ),
+    causal=True,
 )
-FAMILIES = (QWEN,)
+DAC = Family(
+    "dac",
+    (dac_names.MODEL_TYPE,),
+    Part(dac_names.config, dac.Encoder, dac_names.encoder_table, dac_names.spare_for_encoder),
+    Part(dac_names.config, dac.Decoder, dac_names.decoder_table, dac_names.spare_for_decoder),
+    causal=False,
+)
+FAMILIES = QWEN, DAC
 
 
 def family_of(checkpoint: Checkpoint) -> Family:

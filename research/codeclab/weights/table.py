@@ -4,15 +4,15 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-import jax
 import numpy as np
 from flax import nnx
 
 from codeclab.errors import CodeclabError, warn
 from codeclab.weights.tensors import GgufFile, TensorFile
 
-Place = Callable[[nnx.Variable, np.ndarray], jax.Array]  # puts a variable's value on devices
+Place = Callable[[nnx.Variable, np.ndarray], Any]  # puts a variable's value on devices
 _LEAST_USAGE = 1e-5
 
 
@@ -22,11 +22,12 @@ class Entry:
     name: str  # in safetensors
     gguf: str = ""
     axes: tuple[int, ...] | None = None  # the variable's axes in the file's order; None keeps them
-    unit_axes: tuple[int, ...] = ()  # axes of length one that only the file has
+    shape: tuple[int, ...] | None = None  # in the file, if it adds or merges axes; may hold a -1
     usage: str | None = None  # in safetensors, the counts that a codebook is divided by
 
     def to_file(self, value: np.ndarray) -> np.ndarray:
-        return np.expand_dims(value.transpose(self.axes) if self.axes else value, self.unit_axes)
+        ordered = value.transpose(self.axes) if self.axes else value
+        return ordered.reshape(self.shape or ordered.shape)
 
     def from_file(self, tensor: np.ndarray) -> np.ndarray:
         axes = self.axes or range(len(self.variable.shape))
@@ -35,20 +36,23 @@ class Entry:
 
     def sources(self, file: TensorFile) -> dict[str, tuple[int, ...]]:
         """The names and shapes that `file` must have."""
-        shape = self.to_file(np.broadcast_to(0, self.variable.shape)).shape
+        shape = self.to_file(np.broadcast_to(False, self.variable.shape)).shape
         if isinstance(file, GgufFile):
             return {self.gguf: shape}
         return {self.name: shape} | ({self.usage: shape[:1]} if self.usage else {})
 
 
 def weight_and_bias(
-    layer: nnx.Module, name: str, gguf: str = "", unit_axes: tuple[int, ...] = ()
+    layer: nnx.Module, name: str, gguf: str = "", *, pointwise: bool = False
 ) -> list[Entry]:
-    """A linear layer, convolution or norm. Kernels have torch's axes in reverse."""
+    """A linear layer, convolution or norm. A `pointwise` layer is a convolution in the file."""
     parts = vars(layer)
     weight = parts["kernel"] if "kernel" in parts else parts["scale"]
     axes = tuple(reversed(range(len(weight.shape))))
-    entries = [Entry(weight, f"{name}.weight", f"{gguf}.weight", axes, unit_axes)]
+    shape = (*reversed(weight.shape), 1) if pointwise else None
+    if len(axes) == 4:  # transposed: [taps, in, factor, out] is [in, out, taps * factor] there
+        axes, shape = (1, 3, 0, 2), (weight.shape[1], weight.shape[3], -1)
+    entries = [Entry(weight, f"{name}.weight", f"{gguf}.weight", axes, shape)]
     if parts.get("bias") is not None:
         entries.append(Entry(parts["bias"], f"{name}.bias", f"{gguf}.bias"))
     return entries

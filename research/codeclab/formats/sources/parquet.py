@@ -58,7 +58,7 @@ class ParquetShards(ShardedSource):
             ) from None
         return {field.name: field.type for field in unified}
 
-    def read(self, file: Location, ranges: Sequence[range] | None) -> Iterator[Row]:
+    def rows_in(self, file: Location, ranges: Sequence[range] | None) -> Iterator[Row]:
         with _opened(file) as parquet:
             start = 0
             for group in range(parquet.num_row_groups):

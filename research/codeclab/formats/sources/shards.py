@@ -17,13 +17,13 @@ class ShardedSource(Source):
         self._counts: dict[str, int] = {}
 
     @abc.abstractmethod
-    def read(self, file: Location, ranges: Sequence[range] | None) -> Iterator[Row]:
+    def rows_in(self, file: Location, ranges: Sequence[range] | None) -> Iterator[Row]:
         """One file's rows in `ranges`, with their audio; for None, all its rows without."""
 
     def scan(self) -> Iterator[Row]:
         for file in self._files:
             count = 0
-            for row in self.read(file, None):
+            for row in self.rows_in(file, None):
                 count += 1
                 yield row
             self._counts[file.path] = count
@@ -32,10 +32,12 @@ class ShardedSource(Source):
         start = 0
         for file in self._files:
             if file.path not in self._counts:
-                self._counts[file.path] = sum(1 for _ in self.read(file, None))
+                self._counts[file.path] = sum(1 for _ in self.rows_in(file, None))
             stop = start + self._counts[file.path]
             if inside := clipped(ranges, start, stop):
-                yield from self.read(file, [range(r.start - start, r.stop - start) for r in inside])
+                yield from self.rows_in(
+                    file, [range(r.start - start, r.stop - start) for r in inside]
+                )
             start = stop
 
     def segment(self, row: Row) -> Segment:

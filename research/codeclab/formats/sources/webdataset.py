@@ -34,7 +34,7 @@ class TarShards(ShardedSource):
         super().__init__(*args)
         self._left_out: set[str] = set()
 
-    def read(self, file: Location, ranges: Sequence[range] | None) -> Iterator[Row]:
+    def rows_in(self, file: Location, ranges: Sequence[range] | None) -> Iterator[Row]:
         numbers = itertools.count()
         wanted = iter(()) if ranges is None else itertools.chain(*ranges)
         upcoming = next(wanted, None)

@@ -4,6 +4,15 @@ import dataclasses
 import math
 
 
+def _check_shared(cfg: "EncoderConfig | DecoderConfig") -> None:
+    if cfg.num_attention_heads % cfg.num_key_value_heads:
+        raise ValueError("num_key_value_heads must divide num_attention_heads")
+    if cfg.head_dim % 2:
+        raise ValueError("head_dim must be even")
+    if cfg.num_semantic_quantizers >= cfg.num_quantizers:
+        raise ValueError("num_semantic_quantizers must leave at least one acoustic quantizer")
+
+
 @dataclasses.dataclass(frozen=True)
 class EncoderConfig:
     sampling_rate: int = 24000
@@ -31,14 +40,38 @@ class EncoderConfig:
     num_quantizers: int = 16  # those in use; checkpoints hold more
 
     def __post_init__(self) -> None:
-        if self.num_attention_heads % self.num_key_value_heads:
-            raise ValueError("num_key_value_heads must divide num_attention_heads")
-        if self.head_dim % 2:
-            raise ValueError("head_dim must be even")
-        if self.num_semantic_quantizers >= self.num_quantizers:
-            raise ValueError("num_semantic_quantizers must leave at least one acoustic quantizer")
+        _check_shared(self)
 
     @property
     def hop(self) -> int:
         """Samples in a frame. The transformer runs at two positions a frame."""
         return 2 * math.prod(self.upsampling_ratios)
+
+
+@dataclasses.dataclass(frozen=True)
+class DecoderConfig:
+    codebook_size: int = 2048
+    codebook_dim: int = 512  # twice the width of a codebook's rows
+    num_semantic_quantizers: int = 1
+    num_quantizers: int = 16
+    latent_dim: int = 1024
+    hidden_size: int = 512
+    intermediate_size: int = 1024
+    num_hidden_layers: int = 8
+    num_attention_heads: int = 16
+    num_key_value_heads: int = 16
+    head_dim: int = 64
+    rms_norm_eps: float = 1e-5
+    rope_theta: float = 10000.0
+    sliding_window: int = 72
+    layer_scale_initial_scale: float = 0.01
+    upsampling_ratios: tuple[int, ...] = (2, 2)
+    decoder_dim: int = 1536
+    upsample_rates: tuple[int, ...] = (8, 5, 4, 3)
+
+    def __post_init__(self) -> None:
+        _check_shared(self)
+
+    @property
+    def hop(self) -> int:
+        return math.prod(self.upsampling_ratios + self.upsample_rates)

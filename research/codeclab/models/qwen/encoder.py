@@ -1,7 +1,6 @@
 """The encoder: convolutions, a transformer, a downsample and the split quantizer."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import jax
@@ -10,7 +9,7 @@ from flax import nnx
 
 from codeclab.layers.activations import elu
 from codeclab.layers.attention import Attention
-from codeclab.layers.conv import Conv, Run, add_skip, contexts, step_runs
+from codeclab.layers.conv import Conv, Run, add_skip, gap_frames, step_runs
 from codeclab.layers.linear import Precision, einsum
 from codeclab.layers.rvq import SplitQuantizer
 from codeclab.layers.signal import Signal, with_past
@@ -87,7 +86,7 @@ class Seanet(nnx.Module):
         stages = list(self.stages)
         early, middle, late = stages[:-2], stages[-2:-1], stages[-1:]
         runs = [
-            Run(lambda x: through(early, self.first(x)), [self.first, *convs(early)], tile=8),
+            Run(lambda x: through(early, self.first(x)), [self.first, *convs(early)], tile=4),
             Run(lambda x: through(middle, x), convs(middle), tile=32),
             Run(lambda x: self.last(through(late, x).map(elu)), [*convs(late), self.last]),
         ]
@@ -213,8 +212,7 @@ class Encoder(nnx.Module):
     @property
     def encoding(self) -> Task:
         """Samples -> `codes`, `latents`, `semantic` and `acoustic`."""
-        widest = max(contexts(conv for run in self.seanet.runs for conv in run.convs))
-        gap = max(1, math.ceil(widest / self.cfg.hop))
+        gap = gap_frames((conv for run in self.seanet.runs for conv in run.convs), self.cfg.hop)
         return Task(_encode, SIZES, self.cfg.hop, gap, past=self.window // 2)
 
 

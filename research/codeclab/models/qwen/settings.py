@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from codeclab.errors import CodeclabError
-from codeclab.models.qwen.config import EncoderConfig
+from codeclab.models.qwen.config import DecoderConfig, EncoderConfig
 from codeclab.weights.checkpoint import Checkpoint
 from codeclab.weights.settings import parse_config
 from codeclab.weights.tensors import GgufFile
@@ -58,6 +58,18 @@ def encoder_config(checkpoint: Checkpoint) -> EncoderConfig:
         settings = section(checkpoint, "encoder_config")
         settings["num_quantizers"] = checkpoint.settings.get("encoder_valid_num_quantizers")
     return parse_config(EncoderConfig, settings, checkpoint.source, fixed=_FIXED, unused=_UNUSED)
+
+
+def decoder_config(checkpoint: Checkpoint) -> DecoderConfig:
+    if checkpoint.architecture == GGUF_ARCHITECTURE:
+        fields = {field.name for field in dataclasses.fields(DecoderConfig)}
+        pairs = ((key.partition(".decoder.")[2], v) for key, v in checkpoint.settings.items())
+        settings = {name: value for name, value in pairs if name in fields}
+    else:
+        settings = section(checkpoint, "decoder_config")
+    fixed = {"attention_bias": False, "hidden_act": "silu", "rope_type": "default"}
+    unused = (*_UNUSED, "layer_types", "max_position_embeddings", "semantic_codebook_size")
+    return parse_config(DecoderConfig, settings, checkpoint.source, fixed=fixed, unused=unused)
 
 
 def section(checkpoint: Checkpoint, name: str) -> dict[str, Any]:

@@ -1,13 +1,11 @@
-"""What `load` returns: a model on a mesh, with audio brought to its rate."""
+"""`load`, and the methods of what it returns."""
 
 import functools
-import itertools
-import numbers
 import operator
 import os
 import typing
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -19,7 +17,6 @@ from codeclab import progress as bars
 from codeclab.errors import CodeclabError
 from codeclab.files import PathLike
 from codeclab.formats import audio as audio_io
-from codeclab.formats import pcm
 from codeclab.formats.codes import Codes
 from codeclab.formats.provenance import Provenance
 from codeclab.layers.linear import Precision
@@ -28,12 +25,12 @@ from codeclab.models.registry import family_of
 from codeclab.runtime import engine
 from codeclab.runtime.compile_cache import enable_compile_cache
 from codeclab.runtime.mesh import MeshLike, make_mesh, place
-from codeclab.runtime.stream import LiveClip
+from codeclab.tokenizer import passes
+from codeclab.tokenizer.streams import DecodeStream, Stream
 from codeclab.weights import table
 from codeclab.weights.checkpoint import Checkpoint, open_checkpoint
 
 Audio = PathLike | ArrayLike
-Blocks = Iterable[np.ndarray]  # one clip: mono float32 at the model's rate
 _LONGEST_WINDOW = 100_000
 
 
@@ -58,7 +55,7 @@ def load(
         choices = ", ".join(typing.get_args(Precision))
         raise CodeclabError(f"precision: {precision!r} is unknown; choose from {choices}")
     if window is not None:
-        window = _count(window, "window", _LONGEST_WINDOW)
+        window = passes.whole_number(window, "window", _LONGEST_WINDOW)
     return Tokenizer(open_checkpoint(model), make_mesh(mesh), window, precision)
 
 
@@ -66,14 +63,15 @@ class Tokenizer:
     """Made by `load`. Audio is a path, or an array with its `sample_rate`.
 
     Arrays are [samples], [samples, channels] or [channels, samples], as floats or integer PCM.
-    `model` is the Flax encoder; changes to it take effect at the next call.
+    `model` is the Flax encoder and `decoder` the Flax decoder; changes to them take
+    effect at the next call.
     """
 
     def __init__(
         self, checkpoint: Checkpoint, mesh: Mesh, window: int | None, precision: Precision
     ) -> None:
         enable_compile_cache()
-        self.mesh = mesh
+        self.mesh, self._checkpoint = mesh, checkpoint
         self._family, self._precision = family_of(checkpoint), precision
         self.model, digest = self._family.load_encoder(
             checkpoint, functools.partial(place, mesh), window, precision
@@ -86,6 +84,19 @@ class Tokenizer:
             f"{self.num_codebooks} codebooks of {self.codebook_size}, "
             f"{self.mesh.size} x {self.mesh.devices.flat[0].platform})"
         )
+
+    @functools.cached_property
+    def decoder(self) -> Any:
+        """Loaded when it is first needed."""
+        part, where = self._family.decoder, functools.partial(place, self.mesh)
+        decoder, _ = part.load(self._checkpoint, where, precision=self._precision)
+        for name in ("hop", "num_quantizers", "codebook_size"):
+            if getattr(decoder.cfg, name) != getattr(self.model.cfg, name):
+                raise CodeclabError(
+                    f"{self._checkpoint.source}: the decoder's {name} is not the encoder's; "
+                    "restore the original config"
+                )
+        return decoder
 
     @property
     def sample_rate(self) -> int:
@@ -134,7 +145,7 @@ class Tokenizer:
         """One clip of any length -> codes [frames, codebooks]."""
         clip = audio_io.read(audio, sample_rate, self.sample_rate)
         with bars.audio_bar(progress, audio_io.seconds(audio, sample_rate)) as bar:
-            [(_, codes)] = encode_clips(self, [clip], 1, num_codebooks, bar)
+            [(_, codes)] = passes.encode_clips(self, [clip], 1, num_codebooks, bar)
         return codes
 
     def encode_batch(
@@ -167,22 +178,23 @@ class Tokenizer:
         seconds = list(map(audio_io.seconds, audios, rates))
         order = sorted(range(len(clips)), key=lambda i: -seconds[i])
         with bars.audio_bar(progress, sum(seconds)) as bar:
-            found = encode_clips(self, [clips[i] for i in order], len(clips), num_codebooks, bar)
+            found = passes.encode_clips(
+                self, [clips[i] for i in order], len(clips), num_codebooks, bar
+            )
             by_index = {order[at]: codes for at, codes in found}
         return [by_index[i] for i in range(len(clips))]
 
     def project(self, audio: Audio, sample_rate: int | None = None) -> tuple[np.ndarray, ...]:
         """The semantic and the acoustic projection that the codebooks see, [frames, D] each."""
-        names = ("semantic", "acoustic")
-        clip = _columns(audio_io.read(audio, sample_rate, self.sample_rate))
-        outputs = engine.run_one(self.model, self.model.encoding, self.mesh, clip, names)
-        return tuple(outputs[name] for name in names)
+        self._needs_qwen("project")
+        return self._activations(audio, sample_rate, "semantic", "acoustic")
 
     def quantize_projected(
         self, semantic: ArrayLike, acoustic: ArrayLike, *, num_codebooks: int | None = None
     ) -> Codes:
         """The two results of `project` -> codes [frames, codebooks]."""
-        keep, width = codebooks_kept(self, num_codebooks), self.model.cfg.codebook_dim
+        self._needs_qwen("quantize_projected")
+        keep, width = passes.codebooks_kept(self, num_codebooks), self.model.cfg.codebook_dim
         pair = [np.asarray(semantic, np.float32), np.asarray(acoustic, np.float32)]
         if pair[0].shape != pair[1].shape or pair[0].shape[1:] != (width,):
             raise CodeclabError(
@@ -197,99 +209,61 @@ class Tokenizer:
         found = engine.run_one(self.model.quantizer, QUANTIZING, self.mesh, [joined], ["codes"])
         return Codes(found["codes"][:, :keep], self.provenance)
 
-    def stream(
-        self, sample_rate: int | None = None, *, num_codebooks: int | None = None
-    ) -> "Stream":
+    def stream(self, sample_rate: int | None = None, *, num_codebooks: int | None = None) -> Stream:
         """Encode one clip as it arrives. `sample_rate` defaults to the model's."""
+        self._needs_qwen("stream")
         rate = self.sample_rate if sample_rate is None else sample_rate
-        return Stream(self, rate, codebooks_kept(self, num_codebooks))
+        return Stream(self, rate, passes.codebooks_kept(self, num_codebooks))
 
+    def latents(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        quantized: bool = True,
+        num_codebooks: int | None = None,
+    ) -> np.ndarray:
+        """float32 [frames, width]: what the codes stand for, or else the quantizer's input."""
+        if quantized:
+            return passes.dequantize(
+                self, self.encode(audio, sample_rate, num_codebooks=num_codebooks)
+            )
+        if num_codebooks is not None:
+            raise CodeclabError("num_codebooks: applies after the quantizer; pass quantized=True")
+        return self._activations(audio, sample_rate, "latents")[0]
 
-class Stream:
-    """Made by `Tokenizer.stream`. Its results, joined, are the codes of the whole clip."""
+    def decode(self, codes: ArrayLike, *, progress: bool = True) -> np.ndarray:
+        """Codes [frames, up to all codebooks] -> float32 [samples], cut to the recorded length."""
+        return self._decode([passes.checked_codes(self, codes, "codes")], progress)[0]
 
-    def __init__(self, tokenizer: Tokenizer, sample_rate: int, num_codebooks: int) -> None:
-        model = tokenizer.model
-        self._conditioner = audio_io.Conditioner("stream", sample_rate, tokenizer.sample_rate)
-        self._clip: LiveClip | None = LiveClip(model, model.encoding, tokenizer.mesh, "codes")
-        self._provenance = tokenizer.provenance
-        self._none = np.zeros((0, num_codebooks), np.int32)
+    def decode_batch(
+        self, codes: Iterable[ArrayLike], *, progress: bool = True
+    ) -> list[np.ndarray]:
+        clips = [passes.checked_codes(self, item, f"codes[{i}]") for i, item in enumerate(codes)]
+        return self._decode(clips, progress)
 
-    def push(self, samples: ArrayLike) -> Codes:
-        """Add samples. Returns the frames that they complete, which may be none."""
-        if self._clip is None:
-            raise CodeclabError("stream: it has been flushed; start another with stream()")
-        mono = self._conditioner.push(pcm.by_channel(samples, "stream"))
-        return self._codes(*self._clip.feed(mono[:, None], last=False))
+    def decode_stream(self) -> DecodeStream:
+        """Decode one clip as its frames arrive."""
+        self._needs_qwen("stream")
+        return DecodeStream(self)
 
-    def flush(self) -> Codes:
-        """End the clip and free its memory. Returns the remaining frames."""
-        clip, self._clip = self._clip, None
-        if clip is None:
-            return self._codes([], 0)
-        return self._codes(*clip.feed(self._conditioner.flush()[:, None], last=True))
+    def _decode(self, clips: list[passes.CheckedCodes], progress: bool) -> list[np.ndarray]:
+        waves, filled = [np.empty(clip.samples, np.float32) for clip in clips], [0] * len(clips)
+        with bars.audio_bar(progress, sum(map(len, waves)) / self.sample_rate) as bar:
+            for index, piece in passes.decode_pieces(self, clips, bar):
+                waves[index][filled[index] :][: len(piece)] = piece
+                filled[index] += len(piece)
+        return waves
 
-    def _codes(self, pieces: list[np.ndarray], samples: int) -> Codes:
-        kept = [piece[:, : self._none.shape[1]] for piece in pieces]
-        return Codes(np.concatenate([self._none, *kept]), self._provenance, samples)
+    def _activations(self, audio: Audio, rate: int | None, *names: str) -> tuple[np.ndarray, ...]:
+        clip = audio_io.read(audio, rate, self.sample_rate)
+        with bars.audio_bar(True, audio_io.seconds(audio, rate)) as bar:
+            [(_, _, outputs)] = passes.run_encoder(self, [clip], 1, names, bar)
+        return tuple(outputs[name] for name in names)
 
-
-def encode_clips(
-    tok: Tokenizer,
-    clips: Iterable[Blocks],
-    count: int,
-    num_codebooks: int | None,
-    bar: Any,
-    failed: Callable[[int, CodeclabError], None] | None = None,
-) -> Iterator[tuple[int, Codes]]:
-    """Each clip's index and codes as it ends. `bar` counts the seconds done.
-
-    With `failed`, a clip whose reading fails is reported there and the others go on.
-    """
-    keep, provenance = codebooks_kept(tok, num_codebooks), tok.provenance
-    for index, samples, outputs in run_encoder(tok, clips, count, ["codes"], bar, failed):
-        yield index, Codes(np.ascontiguousarray(outputs["codes"][:, :keep]), provenance, samples)
-
-
-def run_encoder(
-    tok: Tokenizer,
-    clips: Iterable[Blocks],
-    count: int,
-    names: Sequence[str],
-    bar: Any,
-    failed: Callable[[int, CodeclabError], None] | None = None,
-) -> Iterator[tuple[int, int, engine.Arrays]]:
-    """As `encode_clips`, giving each clip's index, its samples and the named outputs."""
-    broken = set()
-
-    def guarded(index: int, clip: Blocks) -> Blocks:
-        try:
-            yield from _columns(clip)
-        except CodeclabError as error:
-            if failed is None:
-                raise
-            broken.add(index)
-            failed(index, error)
-
-    def pieces() -> Iterator[Any]:
-        task, read = tok.model.encoding, itertools.starmap(guarded, enumerate(clips))
-        for span, arrays in engine.run_clips(tok.model, task, tok.mesh, read, count, names):
-            bar.update(span.positions / tok.sample_rate)
-            yield span, arrays
-
-    return (clip for clip in engine.whole_clips(pieces()) if clip[0] not in broken)
-
-
-def codebooks_kept(tok: Tokenizer, wanted: int | None) -> int:
-    most = tok.num_codebooks
-    return most if wanted is None else _count(wanted, "num_codebooks", most)
-
-
-def _columns(clip: Blocks) -> Blocks:
-    return (block[:, None] for block in clip)
-
-
-def _count(value: Any, name: str, most: int) -> int:
-    if not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
-        raise CodeclabError(f"{name}: is {value!r}; give a whole number from 1 to {most:,}")
-    return int(value)
+    def _needs_qwen(self, what: str) -> None:
+        if not self._family.causal:
+            raise CodeclabError(
+                f"{what}: {self._family.name} is not causal and has no split quantizer; use "
+                "encode, decode or latents"
+            )

@@ -1,0 +1,131 @@
+"""`codeclab tokenize` from files on disk to shards, beside the official script's loop.
+
+    python experiments/benchmarks/corpus.py --peer-python .venv-peer/bin/python
+
+About 10 minutes on two cores. The results are in docs/benchmarks.md.
+"""
+
+import argparse
+import functools
+import json
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import soundfile
+import soxr
+
+from codeclab.corpus import job, plan
+from codeclab.formats import audio
+from codeclab.formats.sources.base import SourceOptions
+from codeclab.formats.sources.detect import open_source
+from codeclab.formats.storage import Location
+from codeclab.runtime.engine import Runner
+from codeclab.runtime.tape import Chunk
+from common import RATE, load, main, ours, peer_command, report, speech, stand_in, take_turns
+from worker import Worker
+
+
+class Ours:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.tok, self.waves = load(args), list[np.ndarray]()
+
+    def plan(self, manifest: str) -> int:
+        listing = plan.list_source(open_source(manifest, SourceOptions()), show_progress=False)
+        return plan.make_plan(listing, self.tok.provenance, 1, None, None).num_shards
+
+    def tokenize(self, manifest: str) -> float:
+        """Returns the share of the computed samples that were padding."""
+        counts, step = np.zeros(2), Runner.step
+
+        def counted(runner: Runner, chunk: Chunk) -> object:
+            counts[:] += sum(span.positions for span in chunk.spans), chunk.live.size
+            return step(runner, chunk)
+
+        with tempfile.TemporaryDirectory() as out, mock.patch.object(Runner, "step", counted):
+            listing = plan.list_source(open_source(manifest, SourceOptions()), show_progress=False)
+            job.tokenize(self.tok, listing, Location.of(out), job.Settings(progress=False))
+        return 1 - counts[0] / counts[1]
+
+    def in_memory(self, manifest: str) -> None:
+        if not self.waves:
+            rows = map(json.loads, Path(manifest).read_text().splitlines())
+            self.waves = [np.concatenate(list(audio.read_file(r["audio"], RATE))) for r in rows]
+        self.tok.encode_batch(self.waves, RATE, progress=False)
+
+
+def write_manifest(path: Path, files: list[Path], rows: int) -> Path:
+    with path.open("w") as file:
+        for i in range(rows):
+            row = {"id": f"utt{i}", "audio": str(files[i % len(files)]), "text": f"Sentence {i}."}
+            print(json.dumps(row), file=file)
+    return path
+
+
+def write_clips(work: Path, seconds: np.ndarray, rate: int, suffix: str = "flac") -> list[Path]:
+    paths = [work / f"{i}.{suffix}" for i in range(len(seconds))]
+    for i, (path, length) in enumerate(zip(paths, seconds, strict=True)):
+        soundfile.write(path, soxr.resample(speech(length, start=3 * i), RATE, rate), rate)
+    return paths
+
+
+def speed(args: argparse.Namespace, work: Path) -> None:
+    count, batches = (12, (1, 2, 4)) if args.device == "cpu" else (2048, (8, 32, 64))
+    seconds = np.random.default_rng(0).permutation(np.linspace(1, 15, count))
+    print(f"{count} FLAC files of 1 to 15 s at 16 kHz")
+    manifest = write_manifest(work / "rows.jsonl", write_clips(work, seconds, 16000), count)
+    with ours(args) as us, Worker(*peer_command(args)) as peer:
+
+        def timed(worker: Worker, method: str, **options: object) -> float:
+            return worker.call(method, manifest=manifest, **options).seconds
+
+        padding = us.call("tokenize", manifest=manifest).value
+        timed(us, "in_memory")
+        script = functools.partial(timed, peer, "prepare", out=work / "peer.jsonl")
+        script(batch=batches[0])
+        best = min(batches, key=lambda batch: script(batch=batch))
+        turns = {
+            "ours": lambda: timed(us, "tokenize"),
+            "memory": lambda: timed(us, "in_memory"),
+            "peer": lambda: script(batch=best),
+        }
+        times = take_turns(turns, args.rounds)
+    report("ours from files to shards, times real time", seconds.sum() / times["ours"])
+    report(f"the official loop (batch {best}), times real time", seconds.sum() / times["peer"])
+    report("ours / the official loop", times["peer"] / times["ours"], least=2)
+    report("ours / ours from memory", times["memory"] / times["ours"], least=0.9)
+    report("work spent on padding, %", 100 * padding, most=10)
+
+
+def scaling(args: argparse.Namespace, work: Path) -> None:
+    print("from 10,000 to 100,000 rows of 80 ms with the tiny model, each in a fresh process")
+    files, tiny = write_clips(work, np.full(100, 0.08), RATE, "wav"), stand_in("qwen-tiny")
+
+    def measure(method: str, rows: int) -> tuple[float, int]:
+        with ours(args, model=tiny) as us:
+            us.call("tokenize", manifest=write_manifest(work / "warm.jsonl", files, 300))
+            return us.call(method, manifest=write_manifest(work / "rows.jsonl", files, rows))[1:]
+
+    measure("tokenize", 600)  # fills the cache of programs
+    small, large = measure("tokenize", 10_000), measure("tokenize", 100_000)
+    report("rows a second", 100_000 / large[0])
+    report("time for 100,000 / for 10,000", large[0] / small[0], most=11)
+    report("peak memory for 10,000, GB", small[1] / 1e9)
+    report("peak memory for 100,000 / for 10,000", large[1] / small[1], most=1.2)
+    report("planning a million rows, s", measure("plan", 1_000_000)[0])
+
+
+def reader(args: argparse.Namespace, work: Path) -> None:
+    print("decoding and resampling 10 s files on one core, times real time")
+    for suffix, rate in (("wav", 24000), ("flac", 16000), ("mp3", 44100), ("ogg", 48000)):
+        files = write_clips(work, np.full(5, 10.0), rate, suffix)
+        list(audio.read_file(files[0], RATE))
+        start = time.perf_counter()
+        samples = sum(len(block) for path in 10 * files for block in audio.read_file(path, RATE))
+        report(f"{suffix} at {rate} Hz", samples / RATE / (time.perf_counter() - start))
+
+
+if __name__ == "__main__":
+    main(__doc__, "qwen-full", {f.__name__: f for f in (speed, scaling, reader)}, Ours)

@@ -1,0 +1,27 @@
+"""Convert a Qwen tokenizer between a safetensors folder and GGUF."""
+
+import argparse
+from pathlib import Path
+
+from codeclab.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SRC", help="qwen, a hub id, a folder or a .gguf file")
+    parser.add_argument(
+        "target", type=Path, metavar="DST", help="a new .gguf file, or a new folder"
+    )
+    parser.add_argument(
+        "--type",
+        default="f32",
+        choices=("f32", "f16", "bf16", "q8_0"),
+        help="only f32, the default, keeps every code",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from codeclab.models.convert import convert
+
+    convert(args.source, args.target.expanduser(), args.type)
+    print(common.printable(f"{args.target}: written as {args.type}"))
+    return common.OK

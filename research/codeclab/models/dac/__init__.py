@@ -1,0 +1,1 @@
+"""The Descript Audio Codec, in the layout of transformers' `DacModel`."""

@@ -1,0 +1,154 @@
+"""The decoder: its own codebooks, a transformer at the frame rate, and a causal vocoder."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from codeclab.layers.activations import gelu
+from codeclab.layers.attention import Attention
+from codeclab.layers.conv import Conv, Run, Upsample, add_skip, gap_frames, step_runs
+from codeclab.layers.linear import Linear, Precision
+from codeclab.layers.rvq import Codebooks
+from codeclab.layers.signal import Signal, with_past
+from codeclab.layers.snake import SnakeBeta, SnakeStack
+from codeclab.layers.task import Outputs, Task
+from codeclab.layers.transformer import Block, GatedMlp, Transformer, TransformerState
+from codeclab.models.qwen.config import DecoderConfig
+
+SIZES = (4, 8, 16, 32, 64)
+
+
+class ConvNext(nnx.Module):
+    def __init__(self, width: int, precision: Precision, rngs: nnx.Rngs) -> None:
+        self.dwconv = Conv(width, width, 7, depthwise=True, precision=precision, rngs=rngs)
+        self.norm = nnx.LayerNorm(width, epsilon=1e-6, use_fast_variance=False, rngs=rngs)
+        self.pwconv1 = Linear(width, 4 * width, bias=True, precision=precision, rngs=rngs)
+        self.pwconv2 = Linear(4 * width, width, bias=True, precision=precision, rngs=rngs)
+        self.gamma = nnx.Param(jnp.full(width, 1e-6, jnp.float32))
+
+    def __call__(self, x: Signal) -> Signal:
+        def mix(y: jax.Array) -> jax.Array:
+            return self.gamma[...] * self.pwconv2(gelu(self.pwconv1(self.norm(y))))
+
+        return add_skip(x, self.dwconv(x).map(mix), self.dwconv.left)
+
+
+class VocoderBlock(nnx.Module):
+    def __init__(self, width: int, factor: int, precision: Precision, rngs: nnx.Rngs) -> None:
+        self.snake = SnakeBeta(width)
+        self.up = Upsample(width, width // 2, factor, taps=2, precision=precision, rngs=rngs)
+        self.stack = SnakeStack(SnakeBeta, width // 2, causal=True, precision=precision, rngs=rngs)
+
+    @property
+    def runs(self) -> list[Run]:
+        return [
+            Run(lambda x: self.up(x.map(self.snake)), [self.up], tile=32),
+            Run(self.stack, self.stack.convs, tile=max(2, self.up.inputs // 48)),
+        ]
+
+
+class Vocoder(nnx.Module):
+    def __init__(self, cfg: DecoderConfig, precision: Precision, rngs: nnx.Rngs) -> None:
+        width = cfg.latent_dim
+        self.ups = nnx.List(
+            Upsample(width, width, factor, taps=1, precision=precision, rngs=rngs)
+            for factor in cfg.upsampling_ratios
+        )
+        self.mixers = nnx.List(ConvNext(width, precision, rngs) for _ in cfg.upsampling_ratios)
+        self.first = Conv(width, cfg.decoder_dim, 7, precision=precision, rngs=rngs)
+        self.blocks = nnx.List(
+            VocoderBlock(cfg.decoder_dim >> i, factor, precision, rngs)
+            for i, factor in enumerate(cfg.upsample_rates)
+        )
+        self.snake = SnakeBeta(cfg.decoder_dim >> len(self.blocks))
+        self.last = Conv(cfg.decoder_dim >> len(self.blocks), 1, 7, precision=precision, rngs=rngs)
+
+    @property
+    def runs(self) -> list[Run]:
+        runs = []
+        for up, mixer in zip(self.ups, self.mixers, strict=True):
+            runs += [Run(up, [up]), Run(mixer, [mixer.dwconv])]
+        return [
+            *runs,
+            Run(self.first, [self.first]),
+            *(run for block in self.blocks for run in block.runs),
+            Run(lambda x: self.last(x.map(self.snake)), [self.last], tile=4),
+        ]
+
+
+def _block(cfg: DecoderConfig, precision: Precision, rngs: nnx.Rngs) -> Block:
+    width, heads = cfg.hidden_size, (cfg.num_attention_heads, cfg.num_key_value_heads)
+    return Block(
+        Attention(width, *heads, cfg.head_dim, precision=precision, rngs=rngs),
+        GatedMlp(width, cfg.intermediate_size, precision=precision, rngs=rngs),
+        lambda: nnx.RMSNorm(width, epsilon=cfg.rms_norm_eps, rngs=rngs),
+        cfg.layer_scale_initial_scale,
+    )
+
+
+class DecoderState(NamedTuple):
+    pre_conv: Signal
+    transformer: TransformerState
+    vocoder: tuple[Signal, ...]
+
+
+class Decoder(nnx.Module):
+    """Codes to audio. The code -1 stands for a codebook that is left out."""
+
+    def __init__(
+        self, cfg: DecoderConfig, *, precision: Precision = "float32", rngs: nnx.Rngs
+    ) -> None:
+        self.cfg = cfg
+        books, first = (
+            (cfg.codebook_dim, cfg.codebook_dim // 2, cfg.codebook_size),
+            cfg.num_semantic_quantizers,
+        )
+        self.semantic = Codebooks(*books, first, rngs=rngs)
+        self.acoustic = Codebooks(*books, cfg.num_quantizers - first, rngs=rngs)
+        outer, inner = cfg.latent_dim, cfg.hidden_size
+        self.pre_conv = Conv(cfg.codebook_dim, outer, 3, precision=precision, rngs=rngs)
+        self.input_proj = Linear(outer, inner, bias=True, precision=precision, rngs=rngs)
+        self.transformer = Transformer(
+            [_block(cfg, precision, rngs) for _ in range(cfg.num_hidden_layers)],
+            cfg.sliding_window,
+            cfg.rope_theta,
+        )
+        self.norm = nnx.RMSNorm(inner, epsilon=cfg.rms_norm_eps, rngs=rngs)
+        self.output_proj = Linear(inner, outer, bias=True, precision=precision, rngs=rngs)
+        self.vocoder = Vocoder(cfg, precision, rngs)
+
+    def __call__(self, codes: jax.Array, lengths: jax.Array | None = None) -> jax.Array:
+        """A padded batch [B, F, K] and its lengths [B] -> audio [B, F * hop]."""
+        x = Signal.from_lengths(jnp.asarray(codes), lengths)
+        return self.step(self.init_state(len(codes), 0), x)[1]["wave"].reshape(len(codes), -1)
+
+    def init_state(self, rows: int, frames: int) -> DecoderState:
+        return DecoderState(
+            Signal.silence(rows, self.pre_conv.context, self.pre_conv.inputs),
+            self.transformer.init_state(rows, frames),
+            tuple(run.init_state(rows) for run in self.vocoder.runs),
+        )
+
+    def grow_state(self, state: DecoderState, frames: int) -> DecoderState:
+        return state._replace(transformer=self.transformer.grow_state(state.transformer, frames))
+
+    def step(
+        self, state: DecoderState, x: Signal, axis: str | None = None
+    ) -> tuple[DecoderState, Outputs]:
+        """Codes [B, F, K] -> the next state and `wave` [B, F, hop]."""
+        first, rest = jnp.split(x.values, [self.cfg.num_semantic_quantizers], axis=-1)
+        latents = self.semantic.dequantize(first, axis) + self.acoustic.dequantize(rest, axis)
+        pre_conv, y = with_past(state.pre_conv, Signal(latents, x.live))
+        y = self.pre_conv(y).map(self.input_proj)
+        transformer, y = self.transformer.step(state.transformer, y)
+        y = y.map(self.norm).map(self.output_proj)
+        vocoder, y = step_runs(self.vocoder.runs, state.vocoder, y, x.length)
+        wave = jnp.clip(y.values, -1, 1).reshape(*x.live.shape, -1)
+        return DecoderState(pre_conv, transformer, vocoder), {"wave": wave}
+
+    @property
+    def decoding(self) -> Task:
+        chain = [self.pre_conv, *(conv for run in self.vocoder.runs for conv in run.convs)]
+        return Task(Decoder.step, SIZES, gap=gap_frames(chain, 1), past=self.cfg.sliding_window - 1)

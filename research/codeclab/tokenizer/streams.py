@@ -1,0 +1,59 @@
+"""Encoding and decoding a clip as it arrives."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from codeclab.errors import CodeclabError
+from codeclab.formats import audio as audio_io
+from codeclab.formats import pcm
+from codeclab.formats.codes import Codes
+from codeclab.runtime.stream import LiveClip
+from codeclab.tokenizer.passes import checked_codes
+
+if TYPE_CHECKING:
+    from codeclab.tokenizer.api import Tokenizer
+
+
+class Stream:
+    """Made by `Tokenizer.stream`. Its results, joined, are the codes of the whole clip."""
+
+    def __init__(self, tokenizer: "Tokenizer", sample_rate: int, num_codebooks: int) -> None:
+        model = tokenizer.model
+        self._conditioner = audio_io.Conditioner("stream", sample_rate, tokenizer.sample_rate)
+        self._clip: LiveClip | None = LiveClip(model, model.encoding, tokenizer.mesh, "codes")
+        self._provenance = tokenizer.provenance
+        self._none = np.zeros((0, num_codebooks), np.int32)
+
+    def push(self, samples: ArrayLike) -> Codes:
+        """Add samples. Returns the frames that they complete, which may be none."""
+        if self._clip is None:
+            raise CodeclabError("stream: it has been flushed; start another with stream()")
+        mono = self._conditioner.push(pcm.by_channel(samples, "stream"))
+        return self._codes(*self._clip.feed(mono[:, None], last=False))
+
+    def flush(self) -> Codes:
+        """End the clip and free its memory. Returns the remaining frames."""
+        clip, self._clip = self._clip, None
+        if clip is None:
+            return self._codes([], 0)
+        return self._codes(*clip.feed(self._conditioner.flush()[:, None], last=True))
+
+    def _codes(self, pieces: list[np.ndarray], samples: int) -> Codes:
+        kept = [piece[:, : self._none.shape[1]] for piece in pieces]
+        return Codes(np.concatenate([self._none, *kept]), self._provenance, samples)
+
+
+class DecodeStream:
+    """Made by `Tokenizer.decode_stream`. Its results, joined, are the audio of the whole clip."""
+
+    def __init__(self, tokenizer: "Tokenizer") -> None:
+        self._tokenizer, decoder = tokenizer, tokenizer.decoder
+        self._clip = LiveClip(decoder, decoder.decoding, tokenizer.mesh, "wave")
+
+    def push(self, codes: ArrayLike) -> np.ndarray:
+        """Add frames [frames, codebooks]. Returns all of their audio at once."""
+        checked = checked_codes(self._tokenizer, codes, "stream")
+        pieces, _ = self._clip.feed(checked.codes, last=False)
+        return np.concatenate([np.zeros(0, np.float32), *map(np.ravel, pieces)])[: checked.samples]
