@@ -9,9 +9,11 @@ Names are imported on first use, so importing the package is quick and starts no
 """
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codeclab.errors import CodeclabError, CodeclabWarning
+from codeclab.files import ASSETS
 
 if TYPE_CHECKING:
     from codeclab.formats.codes import Codes
@@ -19,7 +21,15 @@ if TYPE_CHECKING:
     from codeclab.tokenizer import Tokenizer, load
 
 __version__ = "0.1.0"
-__all__ = ["CodeclabError", "CodeclabWarning", "Codes", "Tokenizer", "load", "open_corpus"]
+__all__ = [
+    "CodeclabError",
+    "CodeclabWarning",
+    "Codes",
+    "Tokenizer",
+    "load",
+    "open_corpus",
+    "sample_speech",
+]
 
 _HOMES = {
     "Codes": "formats.codes",
@@ -27,6 +37,11 @@ _HOMES = {
     "load": "tokenizer",
     "open_corpus": "formats.corpus",
 }
+
+
+def sample_speech() -> Path:
+    """The bundled folder of five clips, `austen-1.flac` and so on, with a `metadata.csv`."""
+    return ASSETS / "speech"
 
 
 def __getattr__(name: str) -> Any:

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from codeclab.errors import CodeclabError, one_line, unreadable
 
 PathLike = str | os.PathLike[str]
+ASSETS = Path(__file__).parent / "assets"
 _name_of = operator.attrgetter("name")
 
 

@@ -1,6 +1,8 @@
-"""Progress bars for terminals, notebooks and logs. Quick work shows none."""
+"""Progress bars for terminals, notebooks and logs, and tables for notebooks."""
 
+import html
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from tqdm import tqdm
@@ -11,7 +13,7 @@ _DELAY_SECONDS, _LOG_SECONDS = 2, 30
 
 
 class Bar(tqdm):
-    """Into a log it writes once in half a minute."""
+    """Quick work shows none. Into a log it writes once in half a minute."""
 
     def __init__(self, show: bool, **options: Any) -> None:
         watched = "ipykernel" in sys.modules or sys.stderr.isatty()
@@ -33,3 +35,16 @@ class Bar(tqdm):
 def audio_bar(show: bool, seconds: float) -> Bar:
     """Counts seconds of audio, towards `seconds` if that is not 0."""
     return Bar(show, total=seconds or None, bar_format=_AUDIO if seconds else _AUDIO_UNBOUNDED)
+
+
+def facts_html(title: str, facts: Mapping[str, object]) -> str:
+    """A table of names and values, for an object's display in a notebook."""
+
+    def cell(tag: str, value: object) -> str:
+        text = f"{value:.4g}" if isinstance(value, float) else str(value)
+        # Jupyter would typeset what lies between two dollar signs.
+        style = 'class="tex2jax_ignore mathjax_ignore" style="text-align:left"'
+        return f"<{tag} {style}>{html.escape(text)}</{tag}>"
+
+    rows = "".join(f"<tr>{cell('th', k)}{cell('td', v)}</tr>" for k, v in facts.items())
+    return f"<table>{cell('caption', title)}{rows}</table>"

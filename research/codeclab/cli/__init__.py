@@ -2,13 +2,26 @@
 
 import argparse
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from codeclab import __version__
-from codeclab.cli import convert, decode, encode, evaluate, info, prepare_data, tokenize, verify
+from codeclab.cli import (
+    convert,
+    decode,
+    encode,
+    evaluate,
+    info,
+    prepare_data,
+    report,
+    run,
+    sweep,
+    tokenize,
+    verify,
+)
 from codeclab.cli.common import FAILED, USAGE, say
 from codeclab.errors import CodeclabError, CodeclabWarning
 
@@ -21,6 +34,9 @@ COMMANDS = {
     "info": info,
     "verify": verify,
     "convert": convert,
+    "run": run,
+    "sweep": sweep,
+    "report": report,
 }
 
 
@@ -48,7 +64,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    args, others = parser.parse_known_args(argv)
+    if others and "fields" not in args:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    args.fields = others  # of an experiment's config
     show_others = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
@@ -67,9 +87,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         except CodeclabError as error:
             say(f"error: {error}")
             return FAILED
-        except KeyboardInterrupt:
-            say("interrupted; finished files are whole")
-            return 130
+        except KeyboardInterrupt as stop:
+            say(str(stop) or "interrupted; finished files are whole")
+            return 128 + getattr(stop, "signal", signal.SIGINT)
         except BrokenPipeError:  # as in `codeclab info ... | head -1`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141

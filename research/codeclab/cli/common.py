@@ -42,7 +42,9 @@ def positive(text: str) -> int:
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
     group.add_argument(
-        "--model", default="qwen", help="qwen (the default), a hub id, a folder or a .gguf file"
+        "--model",
+        default="qwen",
+        help="qwen (the default), nano, a hub id, a folder or a .gguf file",
     )
     group.add_argument("--codebooks", type=positive, metavar="K", help="keep the first K only")
     group.add_argument(

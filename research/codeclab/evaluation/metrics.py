@@ -13,8 +13,6 @@ from codeclab.errors import CodeclabError
 from codeclab.evaluation import optional, spectra
 from codeclab.formats import pcm
 
-_MEL_SCALES = [(32 << i, 5 << i) for i in range(7)]  # window, bands
-_MEL_FLOOR = 1e-5
 _STOI_SHORTEST = 0.4  # seconds: 30 frames, which overlap by half
 _PESQ_RATE = 16000
 # PESQ's C code has room for 50 utterances, and writes past it unchecked. An utterance and the
@@ -36,14 +34,14 @@ def mel_distance(reference: ArrayLike, decoded: ArrayLike, sample_rate: int) -> 
     It is 0 for equal signals. Values are comparable only at one sample rate.
     """
     pair, rate = _pair(reference, decoded), pcm.check_rate(sample_rate, "reference")
-    if len(pair[0]) <= _MEL_SCALES[-1][0] // 2:
+    if len(pair[0]) <= spectra.MEL_SCALES[-1][0] // 2:
         raise UnscorableError("the clip is too short")
     distance = 0.0
-    for window, bands in _MEL_SCALES:
+    for window, bands in spectra.MEL_SCALES:
         filters, total, count = spectra.mel_filters(rate, window, bands).T, 0.0, 0
         streams = (spectra.magnitudes(wave, window, window // 4) for wave in pair)
         for blocks in zip(*streams, strict=True):
-            a, b = (np.log10(np.maximum(block @ filters, _MEL_FLOOR)) for block in blocks)
+            a, b = (np.log10(np.maximum(block @ filters, spectra.MEL_FLOOR)) for block in blocks)
             total, count = total + np.abs(a - b).sum(), count + a.size
         distance += total / count
     return float(distance)

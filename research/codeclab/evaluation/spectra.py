@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+MEL_SCALES = [(32 << i, 5 << i) for i in range(7)]  # of the mel distance: window, bands
+MEL_FLOOR = 1e-5
 _BLOCK = 1 << 18  # samples transformed at a time
 _KNEE_HZ, _KNEE_MEL = 1000.0, 15.0  # Slaney's scale is linear below this point
 _LOG_STEP = np.log(6.4) / 27

@@ -4,6 +4,9 @@
 runs in float32, whatever the precision of the network around it.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -32,6 +35,11 @@ def cheapest(cost: jax.Array, axis: str | None) -> jax.Array:
     index = jnp.arange(cost.shape[-1]) + _first_row(cost.shape[-1], axis)
     dearer = cost > least(cost)[..., None]
     return least(jnp.where(dearer, jnp.inf, index.astype(jnp.float32))).astype(jnp.int32)
+
+
+def nearest(rows: jax.Array, x: jax.Array, axis: str | None = None) -> jax.Array:
+    """Vectors [..., D] -> the index of the nearest row to each."""
+    return cheapest(0.5 * (rows * rows).sum(-1) - einsum("...d,nd->...n", x, rows, "float32"), axis)
 
 
 def look_up(rows: jax.Array, codes: jax.Array, axis: str | None) -> jax.Array:
@@ -69,8 +77,7 @@ class ResidualQuantizer(Codebooks):
         residual, codes = projected, []
         for codebook in self.codebooks:
             rows = codebook[...]
-            overlap = einsum("bfd,nd->bfn", residual, rows, "float32")
-            codes.append(cheapest(0.5 * (rows * rows).sum(-1) - overlap, axis))
+            codes.append(nearest(rows, residual, axis))
             residual = residual - look_up(rows, codes[-1], axis)
         return jnp.stack(codes, axis=-1)
 
@@ -135,8 +142,53 @@ class SplitQuantizer(nnx.Module):
 
     def dequantize(self, codes: jax.Array, axis: str | None = None) -> jax.Array:
         """Codes [B, F, K] -> [B, F, C]."""
-        semantic, acoustic = jnp.split(codes, [len(self.semantic.codebooks)], axis=-1)
-        return self.semantic.dequantize(semantic, axis) + self.acoustic.dequantize(acoustic, axis)
+        return _dequantize_split(self.semantic, self.acoustic, codes, axis)
+
+
+class SplitDecoder(nnx.Module):
+    """The base of decoders whose codes come from a `SplitQuantizer`.
+
+    A subclass adds `init_state` and `render`. The code -1 stands for a codebook that is left out.
+    """
+
+    init_state: Callable[[int, int], Any]
+
+    def __init__(
+        self, width: int, dim: int, size: int, semantic: int, total: int, *, rngs: nnx.Rngs
+    ) -> None:
+        self.semantic = Codebooks(width, dim, size, semantic, rngs=rngs)
+        self.acoustic = Codebooks(width, dim, size, total - semantic, rngs=rngs)
+
+    def render(self, state: Any, latents: Signal) -> tuple[Any, jax.Array]:
+        """[B, F, C] -> the next state and audio [B, F, hop], not yet clipped to full scale."""
+        raise NotImplementedError
+
+    def __call__(self, codes: jax.Array, lengths: jax.Array | None = None) -> jax.Array:
+        """A padded batch [B, F, K] and its lengths [B] -> audio [B, F * hop]."""
+        x = Signal.from_lengths(jnp.asarray(codes), lengths)
+        return self.step(self.init_state(len(codes), 0), x)[1]["wave"].reshape(len(codes), -1)
+
+    def step(self, state: Any, x: Signal, axis: str | None = None) -> tuple[Any, Outputs]:
+        """Codes [B, F, K], or float latents [B, F, C] -> the next state and `wave` [B, F, hop]."""
+        if jnp.issubdtype(x.values.dtype, jnp.integer):
+            x = x.map(lambda codes: _dequantize_split(self.semantic, self.acoustic, codes, axis))
+        state, wave = self.render(state, x)
+        return state, {"wave": jnp.clip(wave, -1, 1)}
+
+
+def _dequantize_split(
+    semantic: Codebooks, acoustic: Codebooks, codes: jax.Array, axis: str | None
+) -> jax.Array:
+    first, rest = jnp.split(codes, [len(semantic.codebooks)], axis=-1)
+    return semantic.dequantize(first, axis) + acoustic.dequantize(rest, axis)
+
+
+def _quantize_latents(
+    quantizer: SplitQuantizer | CosineQuantizer, _: None, x: Signal, axis: str | None
+) -> tuple[None, Outputs]:
+    if isinstance(quantizer, SplitQuantizer):
+        return None, {"codes": quantizer.quantize(*quantizer.project(x.values), axis)}
+    return None, {"codes": quantizer.quantize(x.values, axis)}
 
 
 def _quantize(split: SplitQuantizer, _: None, x: Signal, axis: str | None) -> tuple[None, Outputs]:
@@ -151,4 +203,5 @@ def _dequantize(
 
 
 DEQUANTIZING = Task(_dequantize, sizes=(128,))  # codes -> `latents`
+QUANTIZING_LATENTS = Task(_quantize_latents, sizes=(128,))  # its input -> `codes`
 QUANTIZING = Task(_quantize, sizes=(128,))  # the two projections side by side -> `codes`

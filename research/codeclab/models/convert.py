@@ -1,4 +1,4 @@
-"""A Qwen tokenizer from either kind of file to either kind."""
+"""A tokenizer from one kind of file to another."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from codeclab.files import PathLike, atomic_path, check_writable
 from codeclab.models.qwen import export
 from codeclab.models.registry import QWEN, family_of
 from codeclab.weights.checkpoint import open_checkpoint
+from codeclab.weights.table import on_host
 from codeclab.weights.writing import FileType
 
 
@@ -21,9 +22,11 @@ def convert(source: PathLike, target: Path, kind: FileType) -> None:
         raise CodeclabError(f"{target}: only GGUF holds q8_0; end the name in .gguf")
     check_writable(target.parent)
     checkpoint = open_checkpoint(source)
-    if (family := family_of(checkpoint)) is not QWEN:
+    family = family_of(checkpoint)
+    write = export.to_gguf if as_gguf and family is QWEN else family.to_folder
+    if write is None or (as_gguf and family is not QWEN):
         raise CodeclabError(f"{source}: is a {family.name} model; only Qwen's has a GGUF form")
-    encoder, _ = QWEN.load_encoder(checkpoint, lambda _, value: value, None, "float32")
-    decoder, _ = QWEN.decoder.load(checkpoint, lambda _, value: value)
+    encoder, _ = family.load_encoder(checkpoint, on_host, None, "float32")
+    decoder, _ = family.decoder.load(checkpoint, on_host)
     with atomic_path(target.absolute()) as partial:
-        (export.to_gguf if as_gguf else export.to_folder)(encoder, decoder, partial, kind)
+        write(encoder, decoder, partial, kind)

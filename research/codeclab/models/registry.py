@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from flax import nnx
@@ -10,6 +11,9 @@ from codeclab.errors import CodeclabError, warn
 from codeclab.layers.linear import Precision
 from codeclab.models.dac import names as dac_names
 from codeclab.models.dac import network as dac
+from codeclab.models.nano import names as nano_names
+from codeclab.models.nano import network as nano
+from codeclab.models.qwen import export as qwen_export
 from codeclab.models.qwen import names as qwen_names
 from codeclab.models.qwen import settings as qwen_settings
 from codeclab.models.qwen.decoder import Decoder as QwenDecoder
@@ -17,6 +21,7 @@ from codeclab.models.qwen.encoder import Encoder as QwenEncoder
 from codeclab.weights import table
 from codeclab.weights.checkpoint import Checkpoint
 from codeclab.weights.table import Entry, Place
+from codeclab.weights.writing import FileType
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Family:
     encoder: Part
     decoder: Part
     causal: bool  # so it has a window, and can stream
+    to_folder: Callable[[Any, Any, Path, FileType], None] | None = None
+    has_reference: bool = True  # another program's float32 codes, which ours must match
 
     def load_encoder(
         self, checkpoint: Checkpoint, place: Place, window: int | None, precision: Precision
@@ -57,7 +64,8 @@ class Family:
         options = {"window": window} if self.causal else {}
         module, digest = self.encoder.load(checkpoint, place, precision=precision, **options)
         types = table.stored_types(self.encoder.table(module), checkpoint.tensors)
-        if rounded := [name for name in types if name not in ("F32", "F64")]:
+        rounded = [name for name in types if name not in ("F32", "F64")]
+        if rounded and self.has_reference:
             warn(
                 f"{checkpoint.tensors.path}: weights stored as {', '.join(rounded)} give partly "
                 "different codes from the float32 model; use that one for the reference's codes"
@@ -81,6 +89,7 @@ QWEN = Family(
         qwen_names.spare_for_decoder,
     ),
     causal=True,
+    to_folder=qwen_export.to_folder,
 )
 DAC = Family(
     "dac",
@@ -89,7 +98,16 @@ DAC = Family(
     Part(dac_names.config, dac.Decoder, dac_names.decoder_table, dac_names.spare_for_decoder),
     causal=False,
 )
-FAMILIES = QWEN, DAC
+NANO = Family(
+    "nano",
+    (nano_names.MODEL_TYPE,),
+    Part(nano_names.config, nano.Encoder, nano_names.table, nano_names.spare_for_encoder),
+    Part(nano_names.config, nano.Decoder, nano_names.table, nano_names.spare_for_decoder),
+    causal=True,
+    to_folder=nano_names.to_folder,
+    has_reference=False,
+)
+FAMILIES = QWEN, DAC, NANO
 
 
 def family_of(checkpoint: Checkpoint) -> Family:

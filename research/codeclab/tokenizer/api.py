@@ -44,9 +44,9 @@ def load(
     """Load a tokenizer from an alias, a hub id, a folder or a GGUF file.
 
     Args:
-        model: "qwen", `owner/name[@revision]`, or a path.
-        window: the attention span in positions, two to a frame. The default gives the official
-            codes; 250 gives those of transformers 5.
+        model: "qwen", "nano", `owner/name[@revision]`, or a path.
+        window: the attention span in positions. Qwen has two to a frame; its default gives the
+            official codes, and 250 gives those of transformers 5.
         precision: "tensorfloat32" and "bfloat16" are faster on accelerators and change codes.
         mesh: the devices, all of this host's by default. A count, `(data, model)`, "4x2", a
             platform, one device such as "cuda:0", or a `jax.sharding.Mesh`.
@@ -186,14 +186,14 @@ class Tokenizer:
 
     def project(self, audio: Audio, sample_rate: int | None = None) -> tuple[np.ndarray, ...]:
         """The semantic and the acoustic projection that the codebooks see, [frames, D] each."""
-        self._needs_qwen("project")
+        self._needs_causal("project")
         return self._activations(audio, sample_rate, "semantic", "acoustic")
 
     def quantize_projected(
         self, semantic: ArrayLike, acoustic: ArrayLike, *, num_codebooks: int | None = None
     ) -> Codes:
         """The two results of `project` -> codes [frames, codebooks]."""
-        self._needs_qwen("quantize_projected")
+        self._needs_causal("quantize_projected")
         keep, width = passes.codebooks_kept(self, num_codebooks), self.model.cfg.codebook_dim
         pair = [np.asarray(semantic, np.float32), np.asarray(acoustic, np.float32)]
         if pair[0].shape != pair[1].shape or pair[0].shape[1:] != (width,):
@@ -211,7 +211,7 @@ class Tokenizer:
 
     def stream(self, sample_rate: int | None = None, *, num_codebooks: int | None = None) -> Stream:
         """Encode one clip as it arrives. `sample_rate` defaults to the model's."""
-        self._needs_qwen("stream")
+        self._needs_causal("stream")
         rate = self.sample_rate if sample_rate is None else sample_rate
         return Stream(self, rate, passes.codebooks_kept(self, num_codebooks))
 
@@ -242,9 +242,13 @@ class Tokenizer:
         clips = [passes.checked_codes(self, item, f"codes[{i}]") for i, item in enumerate(codes)]
         return self._decode(clips, progress)
 
+    def decode_latents(self, latents: ArrayLike, *, quantized: bool = True) -> np.ndarray:
+        """[frames, width], as `latents` gives with the same `quantized` -> float32 [samples]."""
+        return self._decode([passes.checked_latents(self, latents, quantized)], True)[0]
+
     def decode_stream(self) -> DecodeStream:
         """Decode one clip as its frames arrive."""
-        self._needs_qwen("stream")
+        self._needs_causal("stream")
         return DecodeStream(self)
 
     def _decode(self, clips: list[passes.CheckedCodes], progress: bool) -> list[np.ndarray]:
@@ -261,7 +265,7 @@ class Tokenizer:
             [(_, _, outputs)] = passes.run_encoder(self, [clip], 1, names, bar)
         return tuple(outputs[name] for name in names)
 
-    def _needs_qwen(self, what: str) -> None:
+    def _needs_causal(self, what: str) -> None:
         if not self._family.causal:
             raise CodeclabError(
                 f"{what}: {self._family.name} is not causal and has no split quantizer; use "

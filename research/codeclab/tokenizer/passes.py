@@ -9,7 +9,7 @@ import numpy as np
 
 from codeclab.errors import CodeclabError, warn
 from codeclab.formats.codes import Codes
-from codeclab.layers.rvq import DEQUANTIZING
+from codeclab.layers.rvq import DEQUANTIZING, QUANTIZING_LATENTS, SplitDecoder
 from codeclab.runtime import engine
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def dequantize(tok: "Tokenizer", codes: np.ndarray) -> np.ndarray:
 
 
 class CheckedCodes(NamedTuple):
-    codes: np.ndarray  # with -1 for the codebooks that are left out
+    codes: np.ndarray  # with -1 for the codebooks that are left out; or latents, which are floats
     samples: int
 
 
@@ -123,6 +123,30 @@ def checked_codes(tok: "Tokenizer", given: Any, name: str, keep: int | None = No
         )
     samples = min(getattr(given, "num_samples", None) or len(codes) * hop, len(codes) * hop)
     return CheckedCodes(_all_codebooks(tok, codes[:, :keep]), samples)
+
+
+def checked_latents(tok: "Tokenizer", given: Any, quantized: bool) -> CheckedCodes:
+    latents, cfg = np.asarray(given), tok.model.cfg
+    if latents.dtype.kind != "f" or latents.shape[1:] != (cfg.hidden_size,) or not len(latents):
+        raise CodeclabError(
+            f"latents: are {latents.dtype} {list(latents.shape)}; expected floats "
+            f"[frames, {cfg.hidden_size}]"
+        )
+    if not np.isfinite(latents).all():
+        raise CodeclabError("latents: have non-finite values; check what made them")
+    values, quantizer = latents.astype(np.float32), tok.model.quantizer
+    if not quantized:
+        found = engine.run_one(quantizer, QUANTIZING_LATENTS, tok.mesh, [values], ["codes"])
+        values = found["codes"]
+    elif isinstance(tok.decoder, SplitDecoder):
+        # The two sides project the codebooks' rows out with weights of their own.
+        ours, theirs = (
+            np.concatenate([b.output_proj.kernel[...] for b in (side.semantic, side.acoustic)])
+            for side in (quantizer, tok.decoder)
+        )
+        if not np.array_equal(ours, theirs):
+            values = (values @ np.linalg.pinv(ours.astype(float)) @ theirs).astype(np.float32)
+    return CheckedCodes(values, len(values) * cfg.hop)
 
 
 def decode_pieces(

@@ -8,10 +8,10 @@ from typing import Any
 
 from codeclab import hub
 from codeclab.errors import CodeclabError
-from codeclab.files import PathLike, read_head, read_json_object
+from codeclab.files import ASSETS, PathLike, read_head, read_json_object
 from codeclab.weights.tensors import GgufFile, SafetensorsFile, TensorFile
 
-ALIASES = {"qwen": "Qwen/Qwen3-TTS-Tokenizer-12Hz"}
+QWEN_REPOSITORY = "Qwen/Qwen3-TTS-Tokenizer-12Hz"
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _TTS_SUBFOLDER = "speech_tokenizer"
 
@@ -37,8 +37,13 @@ class Checkpoint:
 
 def open_checkpoint(model: PathLike) -> Checkpoint:
     """An alias wins over a local path (write `./qwen`), and a local path over a hub id."""
-    if isinstance(model, str) and model in ALIASES:
-        return _from_hub(ALIASES[model])
+    if model == "nano":
+        return _from_folder(ASSETS / "nano")
+    if model == "qwen":
+        try:
+            return _from_hub(QWEN_REPOSITORY)
+        except CodeclabError as error:
+            raise CodeclabError(f"{error}; the bundled model, nano, needs no download") from None
     path = Path(model).expanduser()
     if os.path.isdir(path):
         return _from_folder(path / _TTS_SUBFOLDER if (path / _TTS_SUBFOLDER).is_dir() else path)
@@ -48,7 +53,7 @@ def open_checkpoint(model: PathLike) -> Checkpoint:
     if isinstance(model, str) and hub.is_repository(model) and not names_a_file:
         return _from_hub(model)
     raise CodeclabError(
-        f"{model}: no such model; give {', '.join(ALIASES)}, a hub id (owner/name), a model "
+        f"{model}: no such model; give qwen, nano, a hub id (owner/name), a model "
         "folder or a .gguf file"
     )
 

@@ -16,6 +16,10 @@ Place = Callable[[nnx.Variable, np.ndarray], Any]  # puts a variable's value on 
 _LEAST_USAGE = 1e-5
 
 
+def on_host(_: nnx.Variable, value: np.ndarray) -> np.ndarray:
+    return value
+
+
 @dataclasses.dataclass(frozen=True)
 class Entry:
     variable: nnx.Variable

@@ -158,9 +158,11 @@ class Decoder(nnx.Module):
         return self.step(None, x)[1]["wave"].reshape(len(codes), -1)
 
     def step(self, _: None, x: Signal, axis: str | None = None) -> tuple[None, Outputs]:
-        """An odd stride leaves a clip a few samples short; those are zeros."""
+        """Takes codes or float latents. An odd stride leaves a clip's last few samples zero."""
         hop, margin = self.cfg.hop, self.decoding.margin
-        y = self.conv1(x.map(lambda codes: self.quantizer.dequantize(codes, axis)))
+        if jnp.issubdtype(x.values.dtype, jnp.integer):
+            x = x.map(lambda codes: self.quantizer.dequantize(codes, axis))
+        y = self.conv1(x)
         for block in self.block:
             y = block(y)
         y = self.conv2(y.map(self.snake1)).map(jnp.tanh)

@@ -3,36 +3,20 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 
-from codeclab.layers.activations import gelu
 from codeclab.layers.attention import Attention
-from codeclab.layers.conv import Conv, Run, Upsample, add_skip, gap_frames, step_runs
+from codeclab.layers.conv import Conv, Run, Upsample, gap_frames, step_runs
+from codeclab.layers.convnext import ConvNext
 from codeclab.layers.linear import Linear, Precision
-from codeclab.layers.rvq import Codebooks
+from codeclab.layers.rvq import SplitDecoder
 from codeclab.layers.signal import Signal, with_past
 from codeclab.layers.snake import SnakeBeta, SnakeStack
-from codeclab.layers.task import Outputs, Task
+from codeclab.layers.task import Task
 from codeclab.layers.transformer import Block, GatedMlp, Transformer, TransformerState
 from codeclab.models.qwen.config import DecoderConfig
 
 SIZES = (4, 8, 16, 32, 64)
-
-
-class ConvNext(nnx.Module):
-    def __init__(self, width: int, precision: Precision, rngs: nnx.Rngs) -> None:
-        self.dwconv = Conv(width, width, 7, depthwise=True, precision=precision, rngs=rngs)
-        self.norm = nnx.LayerNorm(width, epsilon=1e-6, use_fast_variance=False, rngs=rngs)
-        self.pwconv1 = Linear(width, 4 * width, bias=True, precision=precision, rngs=rngs)
-        self.pwconv2 = Linear(4 * width, width, bias=True, precision=precision, rngs=rngs)
-        self.gamma = nnx.Param(jnp.full(width, 1e-6, jnp.float32))
-
-    def __call__(self, x: Signal) -> Signal:
-        def mix(y: jax.Array) -> jax.Array:
-            return self.gamma[...] * self.pwconv2(gelu(self.pwconv1(self.norm(y))))
-
-        return add_skip(x, self.dwconv(x).map(mix), self.dwconv.left)
 
 
 class VocoderBlock(nnx.Module):
@@ -56,7 +40,9 @@ class Vocoder(nnx.Module):
             Upsample(width, width, factor, taps=1, precision=precision, rngs=rngs)
             for factor in cfg.upsampling_ratios
         )
-        self.mixers = nnx.List(ConvNext(width, precision, rngs) for _ in cfg.upsampling_ratios)
+        self.mixers = nnx.List(
+            ConvNext(width, 1e-6, precision, rngs) for _ in cfg.upsampling_ratios
+        )
         self.first = Conv(width, cfg.decoder_dim, 7, precision=precision, rngs=rngs)
         self.blocks = nnx.List(
             VocoderBlock(cfg.decoder_dim >> i, factor, precision, rngs)
@@ -69,7 +55,7 @@ class Vocoder(nnx.Module):
     def runs(self) -> list[Run]:
         runs = []
         for up, mixer in zip(self.ups, self.mixers, strict=True):
-            runs += [Run(up, [up]), Run(mixer, [mixer.dwconv])]
+            runs += [Run(up, [up]), mixer.run]
         return [
             *runs,
             Run(self.first, [self.first]),
@@ -94,19 +80,13 @@ class DecoderState(NamedTuple):
     vocoder: tuple[Signal, ...]
 
 
-class Decoder(nnx.Module):
-    """Codes to audio. The code -1 stands for a codebook that is left out."""
-
+class Decoder(SplitDecoder):
     def __init__(
         self, cfg: DecoderConfig, *, precision: Precision = "float32", rngs: nnx.Rngs
     ) -> None:
         self.cfg = cfg
-        books, first = (
-            (cfg.codebook_dim, cfg.codebook_dim // 2, cfg.codebook_size),
-            cfg.num_semantic_quantizers,
-        )
-        self.semantic = Codebooks(*books, first, rngs=rngs)
-        self.acoustic = Codebooks(*books, cfg.num_quantizers - first, rngs=rngs)
+        books = cfg.codebook_dim, cfg.codebook_dim // 2, cfg.codebook_size
+        super().__init__(*books, cfg.num_semantic_quantizers, cfg.num_quantizers, rngs=rngs)
         outer, inner = cfg.latent_dim, cfg.hidden_size
         self.pre_conv = Conv(cfg.codebook_dim, outer, 3, precision=precision, rngs=rngs)
         self.input_proj = Linear(outer, inner, bias=True, precision=precision, rngs=rngs)
@@ -119,11 +99,6 @@ class Decoder(nnx.Module):
         self.output_proj = Linear(inner, outer, bias=True, precision=precision, rngs=rngs)
         self.vocoder = Vocoder(cfg, precision, rngs)
 
-    def __call__(self, codes: jax.Array, lengths: jax.Array | None = None) -> jax.Array:
-        """A padded batch [B, F, K] and its lengths [B] -> audio [B, F * hop]."""
-        x = Signal.from_lengths(jnp.asarray(codes), lengths)
-        return self.step(self.init_state(len(codes), 0), x)[1]["wave"].reshape(len(codes), -1)
-
     def init_state(self, rows: int, frames: int) -> DecoderState:
         return DecoderState(
             Signal.silence(rows, self.pre_conv.context, self.pre_conv.inputs),
@@ -134,19 +109,14 @@ class Decoder(nnx.Module):
     def grow_state(self, state: DecoderState, frames: int) -> DecoderState:
         return state._replace(transformer=self.transformer.grow_state(state.transformer, frames))
 
-    def step(
-        self, state: DecoderState, x: Signal, axis: str | None = None
-    ) -> tuple[DecoderState, Outputs]:
-        """Codes [B, F, K] -> the next state and `wave` [B, F, hop]."""
-        first, rest = jnp.split(x.values, [self.cfg.num_semantic_quantizers], axis=-1)
-        latents = self.semantic.dequantize(first, axis) + self.acoustic.dequantize(rest, axis)
-        pre_conv, y = with_past(state.pre_conv, Signal(latents, x.live))
+    def render(self, state: DecoderState, latents: Signal) -> tuple[DecoderState, jax.Array]:
+        pre_conv, y = with_past(state.pre_conv, latents)
         y = self.pre_conv(y).map(self.input_proj)
         transformer, y = self.transformer.step(state.transformer, y)
         y = y.map(self.norm).map(self.output_proj)
-        vocoder, y = step_runs(self.vocoder.runs, state.vocoder, y, x.length)
-        wave = jnp.clip(y.values, -1, 1).reshape(*x.live.shape, -1)
-        return DecoderState(pre_conv, transformer, vocoder), {"wave": wave}
+        vocoder, y = step_runs(self.vocoder.runs, state.vocoder, y, latents.length)
+        wave = y.values.reshape(*latents.live.shape, -1)
+        return DecoderState(pre_conv, transformer, vocoder), wave
 
     @property
     def decoding(self) -> Task:

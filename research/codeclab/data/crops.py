@@ -1,0 +1,144 @@
+"""Random crops of speech for training. A crop depends on the seed, the step and its row alone."""
+
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+
+from codeclab.data.placement import Placement
+from codeclab.errors import CodeclabError, warn
+from codeclab.formats.audio import Segment, read_open_file
+from codeclab.formats.provenance import check_version
+from codeclab.formats.sources.base import Row, SourceOptions
+from codeclab.formats.sources.detect import open_source
+
+VERSION = 1
+_THREADS, _TRIES, _ENDLESS = 4, 20, 1 << 60
+_SPEEDS = 50  # steps from speed 0 to 1: simple ratios make quick resamplers
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    speed: float = 1.0  # the most that a crop is sped up or slowed down
+    gain_db: float = 0.0  # the most that it is made quieter
+    colour: float = 0.0  # the largest second and third taps of its filter
+
+
+class Recordings:
+    """One source's readable rows. Shards' audio is held in memory; files are read as needed."""
+
+    def __init__(self, where: str, rate: int) -> None:
+        self._source, self._rate = open_source(where, SourceOptions()), rate
+        count = sum(1 for _ in self._source.scan())
+        rows = list(self._source.select([range(count)]))
+        with ThreadPoolExecutor(4 * _THREADS) as pool:
+            measured = list(pool.map(self._measure, rows))
+        faults = [found for found in measured if isinstance(found, str)]
+        if len(faults) == len(rows):
+            raise CodeclabError(faults[0] if faults else f"{where}: has no rows; check the source")
+        if faults:
+            warn(f"{where}: left out {len(faults):,} of {len(rows):,} rows, such as {faults[0]}")
+        self._rows = [r for r, m in zip(rows, measured, strict=True) if not isinstance(m, str)]
+        self.seconds = np.array([found for found in measured if not isinstance(found, str)])
+        self._ends = np.cumsum(self.seconds)
+
+    def _measure(self, row: Row) -> float | str:
+        source, rate = self._source, self._rate
+        try:
+            return source.seconds(row) or sum(map(len, source.read(row, rate))) / rate
+        except CodeclabError as error:
+            return str(error)
+
+    def crop(self, which: float, start: float, samples: int, speed: float) -> np.ndarray:
+        """Up to `samples`. `which` and `start` are from 0 to 1, and every second is as likely."""
+        index = int(np.searchsorted(self._ends, which * self._ends[-1]))
+        row, rate = self._rows[index], round(self._rate / speed)
+        seconds = min(samples / rate, self.seconds[index])
+        offset = self._source.segment(row).offset + start * (self.seconds[index] - seconds)
+        with self._source.open(row) as (file, name):
+            blocks = list(read_open_file(file, name, rate, Segment(offset, seconds)))
+        return np.concatenate(blocks)[:samples]
+
+
+class CropLoader:
+    """Batches of `wave` [B, N], zero past `length` [B], without end. Sources take equal shares."""
+
+    def __init__(
+        self,
+        sources: Sequence[str],
+        rate: int,
+        samples: int,
+        batch_size: int,
+        *,
+        mesh: jax.sharding.Mesh,
+        seed: int,
+        augmentation: Augmentation,
+    ) -> None:
+        self._sources = [Recordings(where, rate) for where in sources]
+        self._samples, self._seed, self._augmentation = samples, seed, augmentation
+        self._place, self._step, self._warned = Placement(mesh, batch_size), 0, False
+        lengths = np.concatenate([np.round(source.seconds * rate) for source in self._sources])
+        self._digest = hashlib.sha256(lengths.astype("<i8").tobytes()).hexdigest()[:16]
+
+    def get_state(self) -> dict[str, Any]:
+        return {"format_version": VERSION, "step": self._step, "digest": self._digest}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        check_version(state, VERSION, "the loader's state")
+        if state["digest"] != self._digest:
+            raise CodeclabError(
+                "data: the recordings have changed since the checkpoint; restore them, or start "
+                "a new run in another folder"
+            )
+        self._step = state["step"]
+
+    def repeat(self) -> Iterator[dict[str, jax.Array]]:
+        def attempt(step: int) -> dict[str, np.ndarray] | CodeclabError:
+            try:
+                return self.crops(step, self._place.rows.tolist())
+            except CodeclabError as error:
+                return error  # raised through Grain, it would gain lines about Grain
+
+        steps = grain.MapDataset.source(range(self._step, _ENDLESS)).map(attempt)
+        options = grain.ReadOptions(_THREADS, 2 * _THREADS)
+        with contextlib.closing(iter(steps.to_iter_dataset(options))) as batches:
+            for batch in batches:
+                if isinstance(batch, CodeclabError):
+                    raise batch
+                self._step += 1
+                yield self._place(batch)
+
+    def crops(self, step: int, rows: Sequence[int], stream: int = 0) -> dict[str, np.ndarray]:
+        """Training reads stream 0. The others are fresh data, for other uses."""
+        waves = [self._crop((stream, step, row)) for row in rows]
+        padded = np.stack([np.pad(wave, (0, self._samples - len(wave))) for wave in waves])
+        return {"wave": padded, "length": np.array(list(map(len, waves)), np.int32)}
+
+    def _crop(self, key: tuple[int, ...]) -> np.ndarray:
+        bits, how = (
+            np.random.PCG64(np.random.SeedSequence(self._seed, spawn_key=key)),
+            self._augmentation,
+        )
+        for _ in range(_TRIES):
+            # NumPy promises the same raw stream in every release.
+            source, which, start, pace, gain, *taps = (bits.random_raw(7) >> 11) / 2**53
+            speed = _SPEEDS / round(_SPEEDS * how.speed ** (2 * pace - 1))
+            try:
+                recordings = self._sources[int(source * len(self._sources))]
+                wave = recordings.crop(which, start, self._samples, speed)
+            except CodeclabError as error:
+                fault = error
+                if not self._warned:
+                    self._warned = True
+                    warn(f"{error} (such crops are drawn again; no more will be named)")
+                continue
+            kernel = np.array([1, *(how.colour * (2 * tap - 1) for tap in taps)])
+            kernel *= 10 ** (-gain * how.gain_db / 20) / np.abs(kernel).sum()
+            return np.convolve(wave, kernel.astype(np.float32))[: len(wave)]
+        raise fault

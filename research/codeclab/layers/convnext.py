@@ -1,0 +1,29 @@
+"""A causal ConvNeXt block: a depthwise convolution in time, then an MLP across channels."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from codeclab.layers.activations import gelu
+from codeclab.layers.conv import Conv, Run, add_skip
+from codeclab.layers.linear import Linear, Precision
+from codeclab.layers.signal import Signal
+
+
+class ConvNext(nnx.Module):
+    def __init__(self, width: int, scale: float, precision: Precision, rngs: nnx.Rngs) -> None:
+        self.dwconv = Conv(width, width, 7, depthwise=True, precision=precision, rngs=rngs)
+        self.norm = nnx.LayerNorm(width, epsilon=1e-6, use_fast_variance=False, rngs=rngs)
+        self.pwconv1 = Linear(width, 4 * width, bias=True, precision=precision, rngs=rngs)
+        self.pwconv2 = Linear(4 * width, width, bias=True, precision=precision, rngs=rngs)
+        self.gamma = nnx.Param(jnp.full(width, scale, jnp.float32))
+
+    @property
+    def run(self) -> Run:
+        return Run(self, [self.dwconv])
+
+    def __call__(self, x: Signal) -> Signal:
+        def mix(y: jax.Array) -> jax.Array:
+            return self.gamma[...] * self.pwconv2(gelu(self.pwconv1(self.norm(y))))
+
+        return add_skip(x, self.dwconv(x).map(mix), self.dwconv.left)

@@ -1,0 +1,39 @@
+"""Sizes of `nano`. The defaults are those of the bundled weights."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class NanoConfig:
+    sampling_rate: int = 16000
+    hop: int = 320
+    """Samples in a frame."""
+    overlap: int = 64
+    """Samples over which a decoded frame fades into the next."""
+    hidden_size: int = 192
+    encoder_mixers: int = 2
+    """ConvNeXt blocks in the encoder."""
+    decoder_mixers: int = 3
+    attention_layers: int = 1
+    """Transformer blocks on each side."""
+    attention_heads: int = 4
+    window: int = 32
+    """Frames that attention sees."""
+    codebook_size: int = 256
+    codebook_dim: int = 32
+    num_quantizers: int = 10
+    """Codebooks: one in the first branch of the quantizer, the rest in the second."""
+
+    def __post_init__(self) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            if value < (least := 2 if name == "num_quantizers" else 1):
+                raise ValueError(f"{name} must be at least {least}")
+        if self.hidden_size % (2 * self.attention_heads):
+            raise ValueError("hidden_size must be a multiple of twice attention_heads")
+        if self.overlap > self.hop:
+            raise ValueError("overlap must be at most hop")
+
+    @property
+    def span(self) -> int:
+        """Samples that the decoder makes of one frame."""
+        return self.hop + self.overlap

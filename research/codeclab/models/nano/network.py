@@ -1,0 +1,181 @@
+"""A causal codec that works on short-time spectra, so that every layer runs at the frame rate.
+
+Convolutions at the sample rate would spend most of a CPU's training time on learning a filter
+bank. The quantizer and the transformer are those of the Qwen model.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from codeclab.layers.attention import Attention
+from codeclab.layers.conv import gap_frames, step_runs
+from codeclab.layers.convnext import ConvNext
+from codeclab.layers.linear import Linear, Precision
+from codeclab.layers.rvq import SplitDecoder, SplitQuantizer
+from codeclab.layers.signal import Signal, with_past
+from codeclab.layers.task import Outputs, Task
+from codeclab.layers.transformer import Block, Mlp, Transformer, TransformerState
+from codeclab.models.nano.config import NanoConfig
+
+SIZES = (32, 512)
+_LAYER_SCALE = 0.3
+_FLOOR = 1e-9  # of power: about that of 16-bit rounding
+
+
+def _taper(length: int, rise: int, fall: int) -> np.ndarray:
+    """Half a Hann window at each end, and ones between them."""
+    up, down = (np.sin(np.pi / 2 * (np.arange(n) + 0.5) / n) ** 2 for n in (rise, fall))
+    return np.concatenate([up, np.ones(length - rise - fall), down[::-1]]).astype(np.float32)
+
+
+def analyse(frames: jax.Array, cfg: NanoConfig) -> jax.Array:
+    """[B, F + 1, hop] -> features [B, F, ...]: the last two frames' levels, the last's phases."""
+    hop = cfg.hop
+    pair = jnp.concatenate([frames[:, :-1], frames[:, 1:]], axis=-1)
+    long = jnp.fft.rfft(pair * _taper(2 * hop, 2 * hop - hop // 2, hop // 2), norm="ortho")
+    edge = _taper(hop, hop // 8, hop // 8)
+    short = jnp.fft.rfft(frames[:, 1:] * edge, cfg.span, norm="ortho")
+    long_power, short_power = (x.real**2 + x.imag**2 + _FLOOR for x in (long, short))
+    squeeze = 5 * short_power**-0.35  # magnitudes to the power 0.3
+    levels = (jnp.log(long_power) + 12) / 5
+    return jnp.concatenate([levels, short.real * squeeze, short.imag * squeeze], axis=-1)
+
+
+def synthesise(features: jax.Array, cfg: NanoConfig) -> jax.Array:
+    """A level and a direction for each bin [B, F, 3 * bins] -> tapered audio [B, F, span]."""
+    level, real, imag = jnp.split(features, 3, axis=-1)
+    gain = jnp.exp(jnp.minimum(level - 5, 3)) * jax.lax.rsqrt(real**2 + imag**2 + 0.1)
+    wave = jnp.fft.irfft(jax.lax.complex(gain * real, gain * imag), cfg.span, norm="ortho")
+    return wave * _taper(cfg.span, cfg.overlap, cfg.overlap)
+
+
+class State(NamedTuple):
+    edge: Signal  # the last frame's samples, or its overlap
+    mixers: tuple[Signal, ...]
+    transformer: TransformerState
+
+
+class _Half(nnx.Module):
+    """What both sides have: ConvNeXt blocks, a transformer and a last norm."""
+
+    def __init__(
+        self, cfg: NanoConfig, mixers: int, window: int, precision: Precision, rngs: nnx.Rngs
+    ) -> None:
+        width, heads = cfg.hidden_size, cfg.attention_heads
+
+        def norm() -> nnx.LayerNorm:
+            return nnx.LayerNorm(width, use_fast_variance=False, rngs=rngs)
+
+        def block() -> Block:
+            attention = Attention(
+                width, heads, heads, width // heads, precision=precision, rngs=rngs
+            )
+            mlp = Mlp(width, 2 * width, precision=precision, rngs=rngs)
+            return Block(attention, mlp, norm, _LAYER_SCALE)
+
+        self.cfg = cfg
+        self.mixers = nnx.List(
+            ConvNext(width, _LAYER_SCALE, precision, rngs) for _ in range(mixers)
+        )
+        self.transformer = Transformer([block() for _ in range(cfg.attention_layers)], window, 1e3)
+        self.norm = norm()
+
+    @property
+    def window(self) -> int:
+        return self.transformer.window
+
+    @property
+    def gap(self) -> int:
+        return gap_frames((mixer.dwconv for mixer in self.mixers), 1)
+
+    def _init_state(self, rows: int, frames: int, edge: int) -> State:
+        mixers = tuple(mixer.run.init_state(rows) for mixer in self.mixers)
+        return State(
+            Signal.silence(rows, 1, edge), mixers, self.transformer.init_state(rows, frames)
+        )
+
+    def grow_state(self, state: State, frames: int) -> State:
+        return state._replace(transformer=self.transformer.grow_state(state.transformer, frames))
+
+    def _mix(self, state: State, x: Signal) -> tuple[State, Signal]:
+        mixers, x = step_runs([mixer.run for mixer in self.mixers], state.mixers, x, x.length)
+        transformer, x = self.transformer.step(state.transformer, x)
+        return State(state.edge, mixers, transformer), x.map(self.norm)
+
+
+class Encoder(_Half):
+    """Audio to codes. `window` is the attention span in frames."""
+
+    def __init__(
+        self,
+        cfg: NanoConfig,
+        *,
+        window: int | None = None,
+        precision: Precision = "float32",
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(cfg, cfg.encoder_mixers, window or cfg.window, precision, rngs)
+        features, width = cfg.hop + 1 + 2 * (cfg.span // 2 + 1), cfg.hidden_size
+        self.input_proj = Linear(features, width, bias=True, precision=precision, rngs=rngs)
+        self.quantizer = SplitQuantizer(
+            width, cfg.codebook_dim, cfg.codebook_size, 1, cfg.num_quantizers, rngs=rngs
+        )
+
+    def __call__(self, wave: jax.Array, lengths: jax.Array | None = None) -> Outputs:
+        """A padded batch [B, N] and its lengths [B] -> named activations, as from `step`."""
+        x = Signal.from_lengths(jnp.asarray(wave)[..., None], lengths, self.cfg.hop)
+        return self.step(self.init_state(len(wave), 0), x)[1]
+
+    def init_state(self, rows: int, frames: int) -> State:
+        return self._init_state(rows, frames, self.cfg.hop)
+
+    def step(self, state: State, x: Signal, axis: str | None = None) -> tuple[State, Outputs]:
+        """[B, F * hop, 1] -> the next state, and `latents`, `semantic`, `acoustic` and `codes`."""
+        hop = self.cfg.hop
+        frames = Signal(x.masked().reshape(len(x.live), -1, hop), x.live[:, ::hop])
+        edge, window = with_past(state.edge, frames)
+        features = Signal(self.input_proj(analyse(window.values, self.cfg)), frames.live)
+        state, y = self._mix(state._replace(edge=edge), features)
+        semantic, acoustic = self.quantizer.project(y.values)
+        codes = self.quantizer.quantize(semantic, acoustic, axis)
+        return state, {
+            "latents": y.values,
+            "semantic": semantic,
+            "acoustic": acoustic,
+            "codes": codes,
+        }
+
+    @property
+    def encoding(self) -> Task:
+        return Task(Encoder.step, SIZES, self.cfg.hop, self.gap, past=self.window - 1)
+
+
+class Decoder(_Half, SplitDecoder):
+    def __init__(
+        self, cfg: NanoConfig, *, precision: Precision = "float32", rngs: nnx.Rngs
+    ) -> None:
+        width, bins = cfg.hidden_size, cfg.span // 2 + 1
+        _Half.__init__(self, cfg, cfg.decoder_mixers, cfg.window, precision, rngs)
+        SplitDecoder.__init__(
+            self, width, cfg.codebook_dim, cfg.codebook_size, 1, cfg.num_quantizers, rngs=rngs
+        )
+        self.output_proj = Linear(width, 3 * bins, bias=True, precision=precision, rngs=rngs)
+
+    def init_state(self, rows: int, frames: int) -> State:
+        return self._init_state(rows, frames, self.cfg.overlap)
+
+    def render(self, state: State, latents: Signal) -> tuple[State, jax.Array]:
+        cfg = self.cfg
+        state, y = self._mix(state, latents)
+        own, tail = jnp.split(synthesise(self.output_proj(y.values), cfg), [cfg.hop], axis=-1)
+        edge, tails = with_past(state.edge, Signal(tail, y.live))
+        spill = jnp.pad(tails.masked()[:, :-1], ((0, 0), (0, 0), (0, cfg.hop - cfg.overlap)))
+        return state._replace(edge=edge), own + spill
+
+    @property
+    def decoding(self) -> Task:
+        return Task(Decoder.step, SIZES, gap=self.gap, past=self.window - 1)

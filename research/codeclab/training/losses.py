@@ -1,0 +1,52 @@
+"""Distances between batches of audio [B, N], each a mean over all of its frames."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from codeclab.evaluation.spectra import MEL_FLOOR, MEL_SCALES, mel_filters
+from codeclab.layers.linear import einsum
+
+_TINY = 1e-12  # under each square root, whose gradient is infinite at silence
+_LONGEST_PRODUCT = 128  # up to this window, a matrix product is quicker than an FFT
+
+
+def stft(wave: jax.Array, window: int) -> tuple[jax.Array, jax.Array]:
+    """Centred Hann frames at a hop of a quarter: real and imaginary parts [B, T, bins]."""
+    hop = window // 4
+    count = wave.shape[1] // hop + 1
+    padded = jnp.pad(wave, ((0, 0), (window // 2, window // 2)), mode="reflect")
+    quarters = padded[:, : (count + 3) * hop].reshape(len(wave), -1, hop)
+    frames = jnp.concatenate([quarters[:, i : i + count] for i in range(4)], axis=-1)
+    taper = np.hanning(window + 1)[:-1].astype(np.float32)
+    if window > _LONGEST_PRODUCT:
+        spectrum = jnp.fft.rfft(frames * taper)
+        return spectrum.real, spectrum.imag
+    basis = np.fft.rfft(np.diag(taper)).astype(np.complex64)
+    real, imag = (
+        einsum("btn,nf->btf", frames, part, "float32") for part in (basis.real, basis.imag)
+    )
+    return real, imag
+
+
+def mel_distance(reference: jax.Array, decoded: jax.Array, rate: int) -> jax.Array:
+    """`codeclab.evaluation.mel_distance`, in a form that can be differentiated."""
+
+    def log_mel(wave: jax.Array, window: int, bands: int) -> jax.Array:
+        real, imag = stft(wave, window)
+        filters = mel_filters(rate, window, bands).astype(np.float32)
+        mel = einsum("btf,mf->btm", jnp.sqrt(real**2 + imag**2 + _TINY), filters, "float32")
+        return jnp.log10(jnp.maximum(mel, MEL_FLOOR))
+
+    gaps = [log_mel(reference, *scale) - log_mel(decoded, *scale) for scale in MEL_SCALES]
+    return jnp.stack([jnp.abs(gap).mean() for gap in gaps]).sum()
+
+
+def spectrum_distance(reference: jax.Array, decoded: jax.Array, window: int = 512) -> jax.Array:
+    """The squared distance of complex spectra whose magnitudes are raised to the power 0.3."""
+
+    def compressed(wave: jax.Array) -> jax.Array:
+        real, imag = stft(wave, window)
+        return jnp.stack([real, imag]) * (real**2 + imag**2 + 1e-6) ** -0.35
+
+    return 2 * jnp.square(compressed(reference) - compressed(decoded)).mean()

@@ -1,0 +1,44 @@
+"""What a model gives the training loop."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+from flax import nnx
+
+Batch = dict[str, jax.Array]
+
+
+class Loss(NamedTuple):
+    """Of one part of a batch.
+
+    Attributes:
+        total: What is minimised.
+        metrics: More numbers to log.
+        weight: How much the part counts among the batch's, such as its frames without padding.
+        rows: Arrays with a row for each of the part's. `update` gets those of the whole batch.
+    """
+
+    total: jax.Array
+    metrics: Mapping[str, jax.Array] = {}
+    weight: jax.Array | float = 1.0
+    rows: Any = None
+
+
+class Objective(nnx.Module):
+    """A model with its loss. `nnx.Param`s follow the gradient; every variable is checkpointed."""
+
+    def loss(self, batch: Batch, key: jax.Array, step: jax.Array) -> Loss:
+        """Must not change the module.
+
+        `key` is new at each step. `batch["row"]` numbers the rows of the whole batch: fold it
+        into the key for draws that do not depend on how the batch is split.
+        """
+        raise NotImplementedError
+
+    def update(self, rows: Any, key: jax.Array, step: jax.Array) -> Mapping[str, jax.Array]:
+        """Change variables other than by the gradient, once a step. Returns numbers to log."""
+        return {}
+
+
+Hook = Callable[[Any, int], None]  # gets the objective and the step, outside any jit
