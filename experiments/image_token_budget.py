@@ -1,9 +1,9 @@
 """What a token budget costs an image: tokens, aspect distortion, detail and time.
 
-    python experiments/image_token_budget.py --images photos/ --out out/image-token-budget
+    codeclab sweep experiments/image_token_budget.py --images photos/
+    codeclab report runs/image_token_budget
 
-Writes `images.csv` (a row per image and budget), `summary.csv` and `sweep.png`. With
-`--budgets 16 64 --repeats 1` a few images take seconds.
+A run's result is the medians over the images, and its `images.csv` has a row for each image.
 
 On the 12 nature photos (1.3 to 4.9 megapixels) of Debian's mate-backgrounds 1.26.0, with
 `--images /usr/share/backgrounds/mate/nature`, the sweep takes 26 s on two cores of an AMD EPYC
@@ -17,36 +17,30 @@ On the 12 nature photos (1.3 to 4.9 megapixels) of Debian's mate-backgrounds 1.2
       4096     3587        0.0 %           6 %         0.5   79 ms
 """
 
-import csv
 import dataclasses
-import io
 import re
 import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import tyro
+import pandas
 from PIL import Image
 from tqdm import tqdm
 
-from codeclab.errors import CodeclabError, one_line
-from codeclab.files import atomic_write
+from codeclab.errors import CodeclabError
+from codeclab.files import atomic_write, find_files
+from codeclab.training import Run
+from codeclab.training.reports import as_csv
 from codeclab.vision import Processor, load_image
 
 if TYPE_CHECKING:
     import mlx.core as mx
 
-METRICS = {
-    "tokens": "Tokens",
-    "distortion_percent": "Aspect distortion (%)",
-    "detail_lost_percent": "Detail lost (% of edge energy)",
-    "rms_error": "RMS error (levels of 255)",
-    "milliseconds": "Time (ms)",
-}
+METRICS = ("tokens", "distortion_percent", "detail_lost_percent", "rms_error", "milliseconds")
 SUFFIX = re.compile(r"\.(avif|bmp|gif|hei[cf]|jfif|jp2|jpe?g|p[bgp]m|png|tiff?|webp)", re.I)
 
 Row = dict[str, str | float]
@@ -54,43 +48,36 @@ Row = dict[str, str | float]
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """Sweep the image token budget over a folder of images."""
+    """Measure an image token budget on a folder of images."""
 
-    images: Path
-    """A folder of images. Its subfolders are searched too."""
-    out: Path = Path("out/image-token-budget")
-    """The folder for the tables and the plot."""
-    budgets: tuple[int, ...] = (16, 64, 256, 1024, 4096)
-    """The values of max_num_image_tokens to try."""
+    images: Path | None
+    """A folder of images, searched with its subfolders. None takes a drawn test pattern."""
+    budget: int = 256
+    """The processor's max_num_image_tokens."""
     model: str | None = None
     """A model folder or hub id for the other settings (default: the processor's own)."""
     repeats: int = 3
-    """Timed runs per image and budget; the median is kept."""
+    """Timed runs per image; the median is kept."""
+
+    def __post_init__(self) -> None:
+        if min(self.budget, self.repeats) < 1:
+            raise ValueError("budget and repeats must be at least 1")
 
 
-def sweep(config: Config) -> list[Processor]:
-    """A processor for each budget, smallest first."""
-    if not config.budgets or min(*config.budgets, config.repeats) < 1:
-        raise CodeclabError("give at least one budget, and --budgets and --repeats of 1 or more")
-    base = Processor.from_pretrained(config.model) if config.model else Processor()
-    budgets = sorted(set(config.budgets))
-    return [dataclasses.replace(base, max_num_image_tokens=budget) for budget in budgets]
+QUICK = {"images": None, "repeats": 1}
 
 
-def find_images(config: Config) -> list[Path]:
-    if not config.images.is_dir():
-        raise CodeclabError(f"{config.images}: not a folder; give --images a folder of images")
-    own_plot = (config.out / "sweep.png").resolve()
-    files = [
-        path
-        for path in sorted(config.images.rglob("*"))
-        if not any(part.startswith(".") for part in path.relative_to(config.images).parts)
-        and not path.is_dir()
-        and path.resolve() != own_plot
-    ]
+def sweep() -> dict[str, list[int]]:
+    return {"budget": [16, 64, 256, 1024, 4096]}
+
+
+def find_images(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise CodeclabError(f"{folder}: not a folder; give --images a folder of images")
+    files = [folder / name for name in find_files(folder)]
     images = [path for path in files if SUFFIX.fullmatch(path.suffix)]
     if not images:
-        raise CodeclabError(f"{config.images}: holds no images; give a folder of JPEG or PNG files")
+        raise CodeclabError(f"{folder}: holds no images; give a folder of JPEG or PNG files")
     if others := sorted({path.suffix.lower() or path.name for path in {*files} - {*images}}):
         print(f"skipping files that are not images: {', '.join(others)}", file=sys.stderr)
     return images
@@ -148,85 +135,28 @@ def measure(image: Image.Image, processor: Processor, repeats: int) -> Row:
     }
 
 
-def summarise(rows: Sequence[Row]) -> list[Row]:
-    """Each budget's medians over the images."""
-    summary: list[Row] = []
-    for budget in dict.fromkeys(row["budget"] for row in rows):
-        chosen = [row for row in rows if row["budget"] == budget]
-        medians = {key: statistics.median(float(row[key]) for row in chosen) for key in METRICS}
-        summary.append({"budget": budget, **medians})
-    return summary
+def zone_plate(height: int = 480, width: int = 640) -> Image.Image:
+    """Rings that grow finer towards the corners."""
+    y, x = np.ogrid[-height // 2 : height // 2, -width // 2 : width // 2]
+    return Image.fromarray((127 + 127 * np.cos((x * x + y * y) / 800)).astype("u1")).convert("RGB")
 
 
-def cell(value: str | float) -> str:
-    if isinstance(value, str):
-        # A spreadsheet would run a file name that starts like a formula.
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    return f"{value:.2f}".removesuffix(".00")
+def each_image(folder: Path | None) -> Iterator[tuple[str, Image.Image]]:
+    if folder is None:
+        yield "zone plate", zone_plate()
+        return
+    for path in tqdm(find_images(folder), unit="image", leave=False, disable=None):
+        yield path.relative_to(folder).as_posix(), load_image(path)
 
 
-def as_csv(rows: Sequence[Row]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows([list(rows[0]), *(map(cell, row.values()) for row in rows)])
-    return text.getvalue().encode("utf-8-sig", "backslashreplace")  # Excel needs the mark
-
-
-def as_plot(rows: Sequence[Row], summary: Sequence[Row]) -> bytes:
-    from matplotlib.figure import Figure
-
-    budgets = [float(row["budget"]) for row in summary]
-    figure = Figure(figsize=(12, 6.5), layout="constrained")
-    *panels, spare = figure.subplots(2, 3).flat
-    for axes, (key, title) in zip(panels, METRICS.items(), strict=True):
-        by_image = np.reshape([float(row[key]) for row in rows], (-1, len(budgets)))
-        thin = axes.plot(budgets, by_image.T, ".-", color="0.75", linewidth=0.8)
-        thick = axes.plot(budgets, [float(row[key]) for row in summary], "o-", linewidth=2)
-        axes.set(title=title, xlabel="Token budget", xscale="log")
-        axes.set_xticks(budgets, [cell(budget) for budget in budgets])
-        if key == "tokens":
-            axes.set_yscale("log")
-        else:
-            axes.set_ylim(bottom=0)
-        axes.minorticks_off()
-    spare.axis("off")
-    spare.legend([thin[0], thick[0]], ["each image", f"median of {len(thin)}"], loc="center")
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=110)
-    return png.getvalue()
-
-
-def run(config: Config) -> None:
-    processors, paths = sweep(config), find_images(config)
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError as error:
-        raise CodeclabError(
-            f"the plot needs matplotlib ({one_line(error)}); run `pip install matplotlib`"
-        ) from None
-    processors[0].preprocess_image(Image.new("RGB", (512, 512)))  # start-up costs are not timed
-
-    rows: list[Row] = []
-    for path in tqdm(paths, unit="image", leave=False, disable=None):
-        name, image = path.relative_to(config.images).as_posix(), load_image(path)
-        rows += [{"image": name, **measure(image, each, config.repeats)} for each in processors]
-
-    summary = summarise(rows)
-    print(f"Medians over {len(paths)} image(s)")
-    for line in [list(summary[0]), *(map(cell, row.values()) for row in summary)]:
-        print("  ".join(text.rjust(len(key)) for text, key in zip(line, summary[0], strict=True)))
-    outputs = {
-        "images.csv": as_csv(rows),
-        "summary.csv": as_csv(summary),
-        "sweep.png": as_plot(rows, summary),
-    }
-    for name, content in outputs.items():
-        with atomic_write(config.out / name) as file:
-            file.write(content)
-    print(f"Wrote {', '.join(outputs)} to {config.out}")
-
-
-if __name__ == "__main__":
-    try:
-        run(tyro.cli(Config))
-    except (CodeclabError, ImportError) as error:
-        sys.exit(f"error: {error}")
+def run(config: Config, run: Run) -> dict[str, float]:
+    base = Processor.from_pretrained(config.model) if config.model else Processor()
+    processor = dataclasses.replace(base, max_num_image_tokens=config.budget)
+    processor.preprocess_image(Image.new("RGB", (512, 512)))  # start-up costs are not timed
+    table = pandas.DataFrame(
+        {"image": name, **measure(image, processor, config.repeats)}
+        for name, image in each_image(config.images)
+    )
+    with atomic_write(run.folder / "images.csv") as file:
+        file.write(as_csv(table.round(2)))
+    return {name: table[name].median() for name in METRICS}

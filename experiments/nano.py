@@ -13,7 +13,7 @@ import dataclasses
 import codeclab
 from codeclab.training import LoopConfig, Run, TokenizerConfig
 
-LOOP = LoopConfig(steps=10_000, optimizer="muon", learning_rate=2e-3)
+LOOP = LoopConfig(steps=4000, optimizer="muon", learning_rate=3e-3, checkpoint_every=250)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,7 @@ QUICK = {
 
 
 def sweep() -> dict[str, list[float]]:
-    return {"loop.learning_rate": [1e-3, 2e-3, 4e-3]}
+    return {"loop.learning_rate": [1e-3, 3e-3, 6e-3]}
 
 
 def run(config: Config, run: Run) -> dict[str, float]:

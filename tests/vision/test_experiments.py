@@ -1,13 +1,16 @@
 import csv
+import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from codeclab import training
 from codeclab.vision import Processor
 from experiments import image_token_budget as budget
 from experiments.benchmarks import image_processor as benchmark
-from tests.vision.helpers import noise, python, refusal
+from tests.vision.helpers import noise, python
 
 
 def table(path):
@@ -15,31 +18,39 @@ def table(path):
         return list(csv.DictReader(file))
 
 
-def test_the_sweep_tabulates_and_plots(mx, tmp_path):
-    photos, out = tmp_path / "photos", tmp_path / "photos/out"
-    out.mkdir(parents=True)
+def test_the_sweep_tabulates_and_plots(mx, cli, tmp_path):
+    photos, out = tmp_path / "photos", tmp_path / "out"
+    (photos / "more").mkdir(parents=True)
     Image.fromarray(noise(112, 168)).save(photos / "=1+1,$é$.PNG")
-    Image.new("L", (1, 1), 90).save(out / "dot.png")
-    for name in ("notes.txt", "._resource-fork.jpg", "out/sweep.png"):
+    Image.new("L", (1, 1), 90).save(photos / "more/dot.png")
+    for name in ("notes.txt", "._resource-fork.jpg"):
         (photos / name).write_text("not an image")
 
-    options = "--budgets", 24, 1, 6, "--repeats", 1
-    result = python(budget.__file__, "--images", photos, "--out", out, *options)
-    assert result.returncode == 0, result.stderr
-    assert "not images: .txt" in result.stderr
+    options = "--grid", "budget=24,1,6", "--repeats", 1
+    result = cli("sweep", budget.__file__, "--images", photos, "-o", out, *options)
+    assert result.status == 0, result.err
+    assert "not images: .txt" in result.err
 
-    rows = table(out / "images.csv")
-    assert [row["image"] for row in rows] == ["'=1+1,$é$.PNG"] * 3 + ["out/dot.png"] * 3
-    column = {key: [float(row[key]) for row in rows] for key in budget.METRICS}
+    runs = training.report(out)
+    assert list(runs["tokens"]) == [1, 3.5, 12.5]
+    rows = [row for folder in runs["folder"] for row in table(Path(folder, "images.csv"))]
+    assert [row["image"] for row in rows] == ["'=1+1,$é$.PNG", "more/dot.png"] * 3
+    column = {key: [float(row[key]) for row in rows[::2] + rows[1::2]] for key in budget.METRICS}
     assert column["tokens"] == [1, 6, 24, 1, 1, 1]
     assert column["distortion_percent"] == [50, 0, 0, 0, 0, 0]
     worst, middle, *lossless = column["detail_lost_percent"]
     assert 100 > worst > middle > 50
     assert lossless == [0, 0, 0, 0]
     assert min(column["milliseconds"]) > 0
-    assert [row["tokens"] for row in table(out / "summary.csv")] == ["1", "3.50", "12.50"]
-    with Image.open(out / "sweep.png") as plot:
+    assert cli("report", out).status == 0
+    with Image.open(out / "results.png") as plot:
         assert plot.format == "PNG"
+
+
+def test_the_quick_setting_runs_without_jax(mx, tmp_path):
+    call = f"training.run({budget.__file__!r}, out={str(tmp_path)!r}, quick=True)"
+    code = f"from codeclab import training; import sys; print({call}.status, 'jax' in sys.modules)"
+    assert python("-c", code).stdout == "finished False\n"
 
 
 def test_a_checkerboard_shrunk_to_grey_loses_all_detail(mx):
@@ -49,20 +60,18 @@ def test_a_checkerboard_shrunk_to_grey_loses_all_detail(mx):
     assert row["rms_error"] == pytest.approx(100, abs=0.01)
 
 
-def test_a_bad_image_stops_the_sweep_with_one_line(mx, tmp_path):
-    Image.fromarray(noise(30, 30)).save(tmp_path / "a.png")
-    (tmp_path / "b.jpg").write_text("not an image")
-    result = python(budget.__file__, "--images", tmp_path, "--out", tmp_path / "out")
-    assert result.returncode == 1
-    [line] = result.stderr.splitlines()
-    assert "b.jpg: not an image" in line
-    assert not (tmp_path / "out").exists()
+def test_bad_input_stops_a_run_with_one_line(mx, cli, tmp_path):
+    def run(*options):
+        return cli("run", budget.__file__, "-o", tmp_path / f"out{next(count)}", *options)
 
-
-def test_bad_sweeps_are_refused(tmp_path):
-    assert "holds no images" in refusal(budget.run, budget.Config(tmp_path))
-    assert "not a folder" in refusal(budget.run, budget.Config(tmp_path / "absent"))
-    assert "--budgets" in refusal(budget.run, budget.Config(tmp_path, budgets=(0,)))
+    count, photos = itertools.count(), tmp_path / "photos"
+    run("--images", photos).assert_refused("not a folder")
+    photos.mkdir()
+    run("--images", photos).assert_refused("holds no images")
+    run("--images", photos, "--budget", 0).assert_refused("budget")
+    Image.fromarray(noise(30, 30)).save(photos / "a.png")
+    (photos / "b.jpg").write_text("not an image")
+    run("--images", photos).assert_refused("b.jpg: not an image")
 
 
 def test_the_benchmark_runs_and_notices_different_output(mx, monkeypatch, capsys):

@@ -1,10 +1,11 @@
 """What the commands share: exit statuses, messages and the model's options."""
 
 import argparse
+import itertools
 import re
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import codeclab
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from codeclab.tokenizer import Tokenizer
 
 OK, FAILED, USAGE, PARTLY_FAILED = 0, 1, 2, 3
+_FAILURES_SHOWN = 20
 
 
 def printable(text: object) -> str:
@@ -85,6 +87,17 @@ def open_source(args: argparse.Namespace) -> "Source":
     columns = args.audio_column, args.text_column, args.id_column
     options = base.SourceOptions(*columns, args.audio_root, args.encoding)
     return detect.open_source(args.source, options)
+
+
+def failure_reporter() -> Callable[[dict[str, Any]], None]:
+    count = itertools.count()
+
+    def report(failure: dict[str, Any]) -> None:
+        if (shown := next(count)) <= _FAILURES_SHOWN:
+            more = "more rows are failing; the summary will say where they are listed"
+            say(f"error: {failure['cause']}" if shown < _FAILURES_SHOWN else more)
+
+    return report
 
 
 def summarise(written: int, files: int) -> int:

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import codeclab
 from codeclab.cli import common
-from codeclab.cli.tokenize import failure_reporter
 from codeclab.errors import CodeclabError
 
 _PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
@@ -143,7 +142,7 @@ def run(args: argparse.Namespace) -> int:
 
     shared = {"window": args.window, "precision": args.precision, "mesh": args.devices}
     loaded = {m.name: codeclab.load(m.path, **shared | m.options) for m in models}
-    complain = failure_reporter()
+    complain = common.failure_reporter()
     report = measure(
         selection,
         loaded,

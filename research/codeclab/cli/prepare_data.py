@@ -11,7 +11,6 @@ from pathlib import Path
 
 import codeclab
 from codeclab.cli import common
-from codeclab.cli.tokenize import failure_reporter
 from codeclab.errors import CodeclabError
 
 
@@ -43,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
 
     tok = codeclab.load(args.tokenizer_model_path, mesh=args.device)
     work = Location.of(f"{output}.work")
-    summary = job.tokenize(tok, listing, work, job.Settings(), failure_reporter())
+    summary = job.tokenize(tok, listing, work, job.Settings(), common.failure_reporter())
     if summary.rows:
         finetuning.write_rows(listing, codeclab.open_corpus(work.path), output)
         print(common.printable(f"{output}: {summary.rows:,} rows, {summary.hours:,.3f} h"))

@@ -6,10 +6,8 @@ to retry rows that failed. Exits with 3 if some rows failed.
 """
 
 import argparse
-import itertools
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from codeclab.cli import common
 
@@ -17,8 +15,6 @@ if TYPE_CHECKING:
     from codeclab.corpus.job import Settings
     from codeclab.corpus.plan import Listing
     from codeclab.formats.storage import Location
-
-_FAILURES_SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +60,9 @@ def run(args: argparse.Namespace) -> int:
     settings = job.Settings(args.codebooks, args.latents, args.shard_rows, part, args.workers)
     if args.dry_run:
         return _dry_run(args, listing, folder, settings)
-    summary = job.tokenize(common.load_model(args), listing, folder, settings, failure_reporter())
+    summary = job.tokenize(
+        common.load_model(args), listing, folder, settings, common.failure_reporter()
+    )
     share = f"part {part} of " if part.hosts > 1 else ""
     print(
         common.printable(
@@ -76,17 +74,6 @@ def run(args: argparse.Namespace) -> int:
     if summary.failures:
         common.say(f"{summary.failures:,} rows failed; they are listed in {folder / FAILURES}")
     return common.PARTLY_FAILED if summary.failures else common.OK
-
-
-def failure_reporter() -> Callable[[dict[str, Any]], None]:
-    count = itertools.count()
-
-    def report(failure: dict[str, Any]) -> None:
-        if (shown := next(count)) <= _FAILURES_SHOWN:
-            more = "more rows are failing; the summary will say where they are listed"
-            common.say(f"error: {failure['cause']}" if shown < _FAILURES_SHOWN else more)
-
-    return report
 
 
 def _dry_run(
@@ -104,7 +91,7 @@ def _dry_run(
         settings.workers or reading.default_workers(),
         tok.model.cfg.hidden_size if args.latents else 0,
     )
-    report = failure_reporter()
+    report = common.failure_reporter()
     for fault in found.faults:
         report({"cause": fault})
     common.print_facts(

@@ -80,8 +80,16 @@ class Transformer(nnx.Module):
         rings = jax.tree.map(unroll, fresh.rings, state.rings)
         return TransformerState(state.position, fresh.head, rings)
 
-    def step(self, state: TransformerState, x: Signal) -> tuple[TransformerState, Signal]:
-        """[B, T, C] -> [B, T, C]. A dead position ends a clip, and the next one starts from 0."""
+    def step(
+        self,
+        state: TransformerState,
+        x: Signal,
+        before: Callable[[int, jax.Array], jax.Array] = lambda _, values: values,
+    ) -> tuple[TransformerState, Signal]:
+        """[B, T, C] -> [B, T, C]. A dead position ends a clip, and the next one starts from 0.
+
+        `before` gets each layer's number and input, and may add to it, as cross-attention does.
+        """
         time = jnp.arange(x.length)
         start = jax.lax.cummax(jnp.where(x.live, -state.position[:, None], time + 1), axis=1)
         position = jnp.maximum(time - start, 0)
@@ -89,8 +97,8 @@ class Transformer(nnx.Module):
         at = Timeline(state.head, jnp.minimum(position, self.window - 1), rotary_turn(angles))
 
         values, rings = x.values, []
-        for layer, ring in zip(self.layers, state.rings, strict=True):
-            ring, values = layer(ring, values, at)
+        for i, (layer, ring) in enumerate(zip(self.layers, state.rings, strict=True)):
+            ring, values = layer(ring, before(i, values), at)
             rings.append(ring)
         slots = 1 if ring is None else ring.keys.shape[2]
         head = (state.head + x.length) % slots

@@ -8,7 +8,7 @@ from codeclab.evaluation.spectra import MEL_FLOOR, MEL_SCALES, mel_filters
 from codeclab.layers.linear import einsum
 
 _TINY = 1e-12  # under each square root, whose gradient is infinite at silence
-_LONGEST_PRODUCT = 128  # up to this window, a matrix product is quicker than an FFT
+_LONGEST_PRODUCT = 64  # up to this window, a matrix product is quicker than an FFT
 
 
 def stft(wave: jax.Array, window: int) -> tuple[jax.Array, jax.Array]:

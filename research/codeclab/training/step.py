@@ -12,6 +12,7 @@ from flax import nnx
 from codeclab.errors import CodeclabError
 from codeclab.training.objective import Batch, Loss, Objective
 from codeclab.training.settings import LoopConfig
+from codeclab.weights.table import by_path
 
 Arrays = dict[str, jax.Array]
 
@@ -27,7 +28,7 @@ class Variables:
 
     def __init__(self, objective: Objective, freeze: tuple[str, ...]) -> None:
         self._graph, self._state = nnx.split(objective)
-        self.by_path = self.of(objective)
+        self.by_path = by_path(objective)
         parts = {p.rsplit(".", n)[0] for p in self.by_path for n in range(p.count(".") + 1)}
         for part in freeze:
             if part not in parts:
@@ -40,18 +41,13 @@ class Variables:
         if not self.learned:
             raise CodeclabError("freeze: leaves nothing to train; name fewer parts")
 
-    @staticmethod
-    def of(objective: Objective) -> dict[str, nnx.Variable]:
-        nodes = nnx.iter_graph(objective)
-        return {".".join(map(str, p)): v for p, v in nodes if isinstance(v, nnx.Variable)}
-
     def read(self, objective: Objective) -> tuple[Arrays, Arrays]:
-        values = {path: variable.get_value() for path, variable in self.of(objective).items()}
+        values = {path: variable.get_value() for path, variable in by_path(objective).items()}
         learned = {path: value for path, value in values.items() if path in self.learned}
         return learned, {path: value for path, value in values.items() if path not in learned}
 
     def write(self, objective: Objective, values: Mapping[str, jax.Array]) -> Objective:
-        for path, variable in self.of(objective).items():
+        for path, variable in by_path(objective).items():
             variable.set_value(values[path])
         return objective
 

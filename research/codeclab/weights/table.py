@@ -16,6 +16,12 @@ Place = Callable[[nnx.Variable, np.ndarray], Any]  # puts a variable's value on 
 _LEAST_USAGE = 1e-5
 
 
+def by_path(module: nnx.Module) -> dict[str, nnx.Variable]:
+    """Every variable by its place in the module, such as `mixers.0.norm.scale`."""
+    nodes = nnx.iter_graph(module)
+    return {".".join(map(str, path)): v for path, v in nodes if isinstance(v, nnx.Variable)}
+
+
 def on_host(_: nnx.Variable, value: np.ndarray) -> np.ndarray:
     return value
 

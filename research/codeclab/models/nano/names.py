@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-from flax import nnx
 
 from codeclab.formats.provenance import check_version
 from codeclab.layers.rvq import Codebook
@@ -13,7 +12,7 @@ from codeclab.models.nano.config import NanoConfig
 from codeclab.models.nano.network import Decoder, Encoder
 from codeclab.weights.checkpoint import CONFIG, WEIGHTS, Checkpoint
 from codeclab.weights.settings import parse_config
-from codeclab.weights.table import Entry
+from codeclab.weights.table import Entry, by_path
 from codeclab.weights.writing import FileType, write_safetensors
 
 MODEL_TYPE, FORMAT_VERSION = "codeclab_nano", 1
@@ -29,10 +28,10 @@ def config(checkpoint: Checkpoint) -> NanoConfig:
 def table(module: Encoder | Decoder) -> list[Entry]:
     """In the order of the names, which the digest follows. Both sides read one set of codebooks."""
     side, entries = "encoder" if isinstance(module, Encoder) else "decoder", []
-    for path, node in nnx.iter_graph(module):
-        if isinstance(node, nnx.Variable):
-            parts = ("quantizer", *path[-3:]) if isinstance(node, Codebook) else (side, *path)
-            entries.append(Entry(node, ".".join(map(str, parts))))
+    for path, variable in by_path(module).items():
+        owner = "quantizer" if isinstance(variable, Codebook) else side
+        name = path.removeprefix("quantizer.") if owner == "quantizer" else path
+        entries.append(Entry(variable, f"{owner}.{name}"))
     return sorted(entries, key=lambda entry: entry.name)
 
 

@@ -1,0 +1,119 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import codeclab
+from codeclab import training
+from tests import support
+
+TOY = Path(__file__).with_name("toy.py")
+
+
+def logged(run):
+    return [{k: v for k, v in row.items() if k != "steps_per_second"} for row in run.metrics]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return training.run(TOY, out=tmp_path_factory.mktemp("toy"))
+
+
+def test_it_learns_and_fills_its_folder(unbroken):
+    assert unbroken.result["loss"] < unbroken.metrics[0]["loss"] / 3
+    assert [row["step"] for row in unbroken.metrics] == [3, 6, 9, 12, 15, 18, 20]
+    facts = json.loads((unbroken.folder / "run.json").read_text())
+    assert (facts["status"], facts["seed"], facts["config"]["loop.steps"]) == ("finished", 0, 20)
+    assert "revision" in facts
+    assert (unbroken.folder / "experiment.py").read_bytes() == TOY.read_bytes()
+    assert {path.name for path in (unbroken.folder / "checkpoints").iterdir()} == {"15", "20"}
+
+
+def events(run):
+    from tensorboardX.proto.event_pb2 import Event
+
+    [file] = (run.folder / "tensorboard").iterdir()
+    data, found = file.read_bytes(), []
+    while data:  # a record is its length, a checksum, an event and another checksum
+        size = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        found += [(event.step, v.simple_value) for v in event.summary.value if v.tag == "loss"]
+    return found
+
+
+@pytest.mark.parametrize(("number", "step"), [(signal.SIGKILL, 13), (signal.SIGTERM, 7)])
+def test_a_signalled_run_resumes_to_the_same_end(unbroken, tmp_path, number, step):
+    env = os.environ | {"TOY_SIGNAL": f"{step}:{number.value}"}
+    first = support.python("-m", "codeclab", "run", TOY, "-o", tmp_path, env=env)
+    if number == signal.SIGTERM:
+        first.assert_refused("stopped at step 8", status=143)
+        assert (tmp_path / "checkpoints" / "8").is_dir()
+    else:
+        assert (first.status, training.Run(tmp_path).metrics[-1]["step"]) == (-9, 12)
+        with (tmp_path / "metrics.jsonl").open("a") as file:
+            file.write('{"step": 15, "lo')
+    resumed = training.run(TOY, out=tmp_path)
+    assert (resumed.result, logged(resumed)) == (unbroken.result, logged(unbroken))
+    expected = [(row["step"], pytest.approx(row["loss"])) for row in unbroken.metrics]
+    assert events(resumed) == events(unbroken) == expected
+
+
+def test_a_run_resumes_on_other_devices(unbroken, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_SIGNAL", f"4:{signal.SIGINT.value}")
+    with pytest.raises(KeyboardInterrupt, match="stopped at step 5"):
+        training.run(TOY, out=tmp_path)
+    assert training.Run(tmp_path).status == "stopped"
+    monkeypatch.delenv("TOY_SIGNAL")
+    resumed = training.run(TOY, {"devices": "4"}, out=tmp_path)
+    np.testing.assert_allclose(resumed.result["slope"], unbroken.result["slope"], atol=1e-5)
+
+
+def test_accumulating_equals_the_whole_batch(unbroken, tmp_path):
+    parts = training.run(TOY, {"accumulate": 4, "devices": "2"}, out=tmp_path)
+    np.testing.assert_allclose(parts.result["slope"], unbroken.result["slope"], atol=1e-5)
+    assert parts.result["loss"] == pytest.approx(unbroken.result["loss"], rel=1e-4)
+    assert parts.result["last_rows"] == list(range(8))
+
+
+def test_a_non_finite_loss_keeps_the_last_good_state(cli, tmp_path):
+    import orbax.checkpoint as ocp
+
+    for _ in range(2):
+        result = cli("run", TOY, "-o", tmp_path, "--poisoned-step", 7)
+        result.assert_refused("not finite at step 8", "step 7")
+    saved = ocp.StandardCheckpointer().restore(tmp_path / "checkpoints/7/arrays")
+    assert all(np.isfinite(array).all() for array in saved.values())
+    assert np.abs(saved["learned:slope"]).min() > 0.1
+    assert training.Run(tmp_path).status == "failed"
+
+
+def test_a_frozen_part_stays(tmp_path):
+    result = training.run(TOY, {"freeze": ["slope"]}, out=tmp_path).result
+    assert result["slope"] == [0, 0, 0]
+    assert result["offset"] > 0.3
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"freeze": "slop"}, "did you mean slope"),
+        ({"freeze": ["slope", "offset"]}, "nothing to train"),
+        ({"devices": "3"}, "multiple of 3"),
+    ],
+)
+def test_what_cannot_train_is_refused(tmp_path, fields, words):
+    with pytest.raises(codeclab.CodeclabError, match=words):
+        training.run(TOY, fields, out=tmp_path)
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_SIGNAL", f"6:{signal.SIGINT.value}")
+    with pytest.raises(KeyboardInterrupt):
+        training.run(TOY, out=tmp_path)
+    monkeypatch.delenv("TOY_SIGNAL")
+    (tmp_path / "checkpoints/7/progress/metadata").write_text("{")
+    with pytest.raises(codeclab.CodeclabError, match=r"checkpoints/7: is damaged"):
+        training.run(TOY, out=tmp_path)

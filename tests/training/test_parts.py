@@ -1,0 +1,104 @@
+"""The pieces of the tokenizer recipe, against values worked out by hand."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import soundfile
+from flax import nnx
+
+import codeclab
+from codeclab import evaluation
+from codeclab.data.crops import Augmentation, CropLoader
+from codeclab.runtime.mesh import make_mesh
+from codeclab.training import codebooks, losses
+from codeclab.training.discriminator import Discriminator
+
+KEY = jax.random.key(0)
+BOOKS = [np.float32([[0, 0], [4, 0]]), np.float32([[0, 1], [1, 0]])]
+
+
+def test_the_gradient_passes_straight_through_once():
+    x, both = np.float32([[[4.75, 0.25]]]), np.ones((1, 2), bool)
+
+    def look(x, active=both):
+        return codebooks.quantize(BOOKS, x, active)
+
+    assert look(x).output.tolist() == [[[5, 0]]]
+    assert look(x, np.array([[True, False]])).output.tolist() == [[[4, 0]]]
+    assert look(x, ~both).output.tolist() == [[[0, 0]]]
+    np.testing.assert_array_equal(jax.jacobian(lambda x: look(x).output)(x).squeeze(), np.eye(2))
+    assert jax.grad(lambda x: look(x).errors[0, 0, 1])(x).tolist() == [[[-0.25, 0.25]]]
+
+
+def test_rows_follow_the_moving_average_of_valid_vectors():
+    vectors, codes = np.float32([[6, 2], [8, 0], [99, 99]]), np.array([1, 1, 0])
+    valid, use = np.array([True, True, False]), np.float32([4, 2])
+    book, after = codebooks.follow(BOOKS[0], use, vectors, codes, valid, 0.5)
+    assert (book.tolist(), after.tolist()) == ([[0, 0], [5.5, 0.5]], [2, 2])
+    book, after = codebooks.follow(BOOKS[0], use, vectors, codes, valid & False, 0.5)
+    assert (book.tolist(), after.tolist()) == (BOOKS[0].tolist(), [4, 2])
+
+
+def test_only_dead_rows_are_revived_and_onto_valid_vectors():
+    vectors, valid = np.float32([[7], [8], [99]]), np.array([True, True, False])
+    book, use = codebooks.revive(
+        jnp.zeros((4, 1)), jnp.array([0.1, 7.7, 0, 0.2]), vectors, valid, KEY
+    )
+    assert (sorted(book[::2, 0].tolist()), book[1::2, 0].tolist()) == ([7, 8], [0, 0])
+    np.testing.assert_allclose(use, [2, 7.7, 2, 0.2], rtol=1e-6)
+
+
+def test_kmeans_finds_clusters():
+    vectors = np.float32([[-1], [1], [0], [10], [500]])
+    book, shares = codebooks.kmeans(jnp.array(vectors), jnp.arange(5) < 4, 2, KEY)
+    assert sorted(zip(book[:, 0].tolist(), shares.tolist(), strict=True)) == [(0, 0.75), (10, 0.25)]
+
+
+def test_the_mel_loss_is_the_metric_and_has_a_gradient_in_silence(speech):
+    a, b = speech[None, 20_000:26_000], speech[None, 40_000:46_000]
+    loss = jax.jit(jax.value_and_grad(lambda b, a: losses.mel_distance(a, b, 24000)))
+    assert loss(b, a)[0] == pytest.approx(evaluation.mel_distance(a[0], b[0], 24000), rel=1e-4)
+    assert np.isfinite(loss(0 * b, a)[1]).all()
+
+
+def test_each_side_of_the_discriminator_gets_only_its_own_gradient(speech):
+    judge = Discriminator([32], 2, precision="float32", rngs=nnx.Rngs(0))
+    real, fake = speech[None, 20_000:20_064], speech[None, 40_000:40_064]
+    found = jax.jit(jax.jacrev(lambda judge, fake: judge(real, fake), (0, 1)))(judge, fake)
+    moved = [[any(x.any() for x in jax.tree.leaves(side)) for side in loss] for loss in found]
+    assert moved == [[True, False], [False, True], [False, True]]
+
+
+def loader(folder, seed=0, **augmentation):
+    how = Augmentation(**augmentation)
+    return CropLoader([str(folder)], 16000, 800, 4, mesh=make_mesh(2), seed=seed, augmentation=how)
+
+
+def test_crops_are_pieces_of_the_files_and_resume(tmp_path):
+    soundfile.write(tmp_path / "ramp.wav", np.arange(3000, dtype=np.int16), 16000)
+    soundfile.write(tmp_path / "short.wav", np.full(500, -1, np.int16), 16000)
+    (tmp_path / "bad.wav").write_text("not audio")
+    with pytest.warns(codeclab.CodeclabWarning, match=r"left out 1 of 3 rows.*bad\.wav"):
+        first, second, other = loader(tmp_path), loader(tmp_path), loader(tmp_path, seed=1)
+    rows = first.crops(0, range(60))
+    assert set(rows["length"]) == {500, 800}
+    for wave, length in zip(rows["wave"] * 32768, rows["length"], strict=True):
+        expected = wave[0] + np.arange(800) if length == 800 else np.repeat([-1, 0], [500, 300])
+        np.testing.assert_array_equal(wave, expected)
+
+    batches = first.repeat()
+    next(batches)
+    second.set_state(first.get_state())
+    np.testing.assert_array_equal(next(batches)["wave"], next(second.repeat())["wave"])
+    assert not np.array_equal(next(other.repeat())["wave"], first.crops(0, range(4))["wave"])
+    with pytest.raises(codeclab.CodeclabError, match="have changed"):
+        loader(codeclab.sample_speech()).set_state(first.get_state())
+
+
+def test_augmentation_stays_within_its_limits(tmp_path):
+    soundfile.write(tmp_path / "a.wav", 0.5 * np.sin(np.arange(16000) * np.pi / 8), 16000)
+    waves = loader(tmp_path, speed=1.25, gain_db=20).crops(0, range(40))["wave"]
+    pitch, peak = np.abs(np.fft.rfft(waves)).argmax(1) * 20, waves[:, 100:700].max(1)
+    assert 780 <= pitch.min() < 880 < 1140 < pitch.max() <= 1260
+    assert 0.049 < peak.min() < 0.08 < 0.35 < peak.max() < 0.501

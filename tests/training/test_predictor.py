@@ -1,0 +1,150 @@
+import dataclasses
+import json
+import logging
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import soundfile
+from flax import nnx
+from jax.sharding import NamedSharding, PartitionSpec
+
+import codeclab
+from codeclab import training
+from codeclab.models.lewm.network import Predictor
+from codeclab.runtime.mesh import make_mesh
+from codeclab.training import sigreg
+from codeclab.training.next_embedding import NextEmbedding
+from tests import support
+
+LEWM = support.ROOT / "experiments" / "lewm.py"
+SIZES = training.PredictorSizes(width=16, heads=2, hidden=24, text_layers=1, layers=2)
+DRAW, ALONG = np.random.default_rng(0), sigreg.directions(jax.random.key(0), 256, 256)
+measure = jax.jit(sigreg.sigreg)
+
+
+@pytest.mark.parametrize("rows", [16, 128])
+def test_sigreg_has_its_known_values(rows):
+    live, gaussian = np.ones((rows, 20), bool), DRAW.normal(size=(rows, 20, 256)).astype("f4")
+    assert sigreg.WEIGHTS.sum() == pytest.approx(2.49967, abs=1e-5)
+    assert measure(0 * gaussian, live, ALONG) == pytest.approx(0.402048 * rows, rel=1e-5)
+    assert measure(gaussian, live, ALONG) == pytest.approx(1.05246, abs=0.05)
+    assert measure(gaussian / 2, live, ALONG) == pytest.approx({16: 2.8, 128: 19.8}[rows], rel=0.05)
+    assert measure(gaussian[[0] * rows], live, ALONG) == pytest.approx(1.05 * rows, rel=0.05)
+
+
+def test_sigreg_is_its_formula_on_ragged_groups_on_any_mesh():
+    z = DRAW.normal(size=(8, 4, 256)).astype("f4")
+    live = np.arange(8)[:, None] < [8, 5, 1, 0]
+    knots, values = np.arange(17) * 3 / 16, []
+    gaussian = np.exp(-(knots**2) / 2)
+    for time, rows in enumerate((8, 5)):
+        found = np.exp(1j * (z[:rows, time] @ np.asarray(ALONG))[..., None] * knots).mean(0)
+        values.append(rows * 2 * np.trapezoid(abs(found - gaussian) ** 2 * gaussian, knots).mean())
+    z[~live] = np.nan
+    for devices in (1, 4):
+        placed = jax.device_put((z, live), NamedSharding(make_mesh(devices), PartitionSpec("data")))
+        assert measure(*placed, np.asarray(ALONG)) == pytest.approx(
+            np.average(values, weights=(8, 5)), rel=1e-4
+        )
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Predictor(SIZES, 6, rngs=nnx.Rngs(0))
+
+
+def test_padding_changes_neither_loss_nor_gradient(model):
+    config = training.PredictorConfig("", dropout=0, input_noise=0, sigreg_directions=8)
+    latent, tokens = DRAW.normal(size=(3, 14, 6)).astype("f4"), DRAW.integers(0, 256, (3, 8))
+
+    def loss(model, frames, letters, filler):
+        masks = np.arange(frames) >= np.c_[[9, 4, 1]], np.arange(letters) >= np.c_[[2, 5, 1]]
+        batch = {
+            "latent": np.where(masks[0][..., None], np.float32(filler), latent[:, :frames]),
+            "text_tokens": np.where(masks[1], 77 * (filler != 0), tokens[:, :letters]),
+            "latent_mask": masks[0],
+            "text_mask": masks[1],
+        }
+        batch = jax.tree.map(jnp.asarray, batch)
+        return NextEmbedding(model, config).loss(batch, jax.random.key(1), 0).total
+
+    both = jax.jit(jax.value_and_grad(loss), static_argnums=(1, 2, 3))
+    tight, loose = (jax.tree.leaves(both(model, *how)) for how in ((9, 5, 0), (14, 8, np.nan)))
+    assert sum(np.any(x) for x in tight) == len(tight)
+    for a, b in zip(tight, loose, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5, rtol=1e-4)
+
+
+def test_it_is_causal_and_its_cache_changes_nothing(model):
+    text = jax.jit(Predictor.read)(
+        model, DRAW.integers(0, 256, (2, 5)), np.arange(5) < np.c_[[5, 3]]
+    )
+    prompt = DRAW.normal(size=(2, 12, 16)).astype("f4")
+    endless = nnx.clone(model)
+    endless.stop_head.bias.set_value(jnp.array([-99.0]))
+    frames, lengths = jax.jit(Predictor.roll_out, static_argnums=4)(endless, text, prompt, 3, 12)
+    parallel = jax.jit(lambda model, z: model(z, text).embeddings)
+    whole = parallel(endless, frames)
+    np.testing.assert_array_equal(frames[:, :3], prompt[:, :3])
+    np.testing.assert_allclose(frames[:, 3:], whole[:, 3:], atol=1e-5)
+    assert lengths.tolist() == [0, 0]
+    changed = np.abs(parallel(endless, frames.at[:, 6, 0].add(1)) - whole).max(axis=(0, 2))
+    assert (changed > 0).tolist() == [False] * 7 + [True] * 5
+
+
+def write_latents(folder, clips):
+    entries = []
+    for i, (text, latent) in enumerate(clips.items()):
+        np.save(folder / f"{i}.npy", latent.T)
+        entries.append({"latent_path": f"{i}.npy", "text": text, "latent_frames": len(latent)})
+    (folder / "manifest.json").write_text(json.dumps(entries))
+    return folder
+
+
+def test_memorised_speech_comes_back_from_its_text(tmp_path):
+    tok = codeclab.load("nano", mesh=1)
+    whole = tok.latents(codeclab.sample_speech() / "austen-2.flac")
+    clips = {"he was": whole[10:28], "not an": whole[28:53], "ill disposed": whole[62:74]}
+    fields = {"data": write_latents(tmp_path, clips), "held_out": tmp_path, "shapes": 1}
+    fields |= {"steps": 500, "batch_size": 3, "devices": "1", "dropout": 0, "sigreg_directions": 8}
+    fields |= {
+        "model": dataclasses.replace(SIZES, width=32, hidden=64, layers=1),
+        "learning_rate": 0.01,
+    }
+    run = training.run(LEWM, fields, out=tmp_path / "run")
+    assert run.result["prediction"] < 0.2 * min(run.result["copying"], run.result["shuffled_text"])
+    for text, latent in clips.items():
+        spoken = training.generate(run.folder, text, tok, out=tmp_path / "a.wav", max_frames=40)
+        assert (spoken.stopped, len(spoken.latents)) == (True, len(latent))
+        assert np.square(spoken.latents - latent).mean() < 0.1 * latent.var(axis=0).mean()
+        assert soundfile.info(tmp_path / "a.wav").frames == 320 * len(latent)
+
+    with pytest.warns(codeclab.CodeclabWarning, match="had not stopped"):
+        assert not training.generate(run.folder, "he was", tok, max_frames=5).stopped
+    for text, codec, words in (
+        ("", tok, "give words"),
+        ("a", support.stand_in("qwen-tiny"), "codec"),
+    ):
+        with pytest.raises(codeclab.CodeclabError, match=words):
+            training.generate(run.folder, text, codec)
+
+
+def test_an_epoch_of_ragged_batches_compiles_once_for_each_shape(tmp_path, caplog):
+    clips = {"a" * n: DRAW.normal(size=(n + 2, 5)).astype("f4") for n in range(1, 41)}
+    fields = {"data": write_latents(tmp_path, clips), "shapes": 2}
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        training.run(LEWM, fields, out=tmp_path / "run", quick=True)
+    assert sum(message.startswith("Compiling jit(agreed)") for message in caplog.messages) == 2
+
+
+def test_the_quick_setting_ends_in_a_wav_file(tmp_path):
+    result = support.python("-m", "codeclab", "run", LEWM, "--quick", "-o", tmp_path, "--say", "he")
+    assert result.status == 0, result.err
+    assert soundfile.info(tmp_path / "speech.wav").samplerate == 16000
+
+
+def test_an_empty_text_is_refused(cli, tmp_path):
+    write_latents(tmp_path, {"": np.ones((3, 4), "f4")})
+    cli("run", LEWM, "--quick", "--data", tmp_path, "-o", tmp_path / "run").assert_refused("0.npy")

@@ -1,0 +1,126 @@
+"""The tokenizer recipe from end to end. The runs share a shape, and so their compiled steps."""
+
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import codeclab
+from codeclab import training
+from tests import support
+
+EXPERIMENTS = support.ROOT / "experiments"
+NANO, CLIP = EXPERIMENTS / "nano.py", codeclab.sample_speech() / "austen-2.flac"
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def command(folder, *options):
+    words = sys.executable, "-m", "codeclab", "run", NANO, "--quick", "-o", folder, *options
+    return subprocess.Popen(list(map(str, words)), stderr=subprocess.PIPE, text=True)
+
+
+def assert_like(run, other):
+    np.testing.assert_allclose(
+        *([row["loss"] for row in r.metrics] for r in (run, other)), rtol=2e-4
+    )
+    ours, theirs = weights(run.folder), weights(other.folder)
+    for name in (name for name in ours if name.startswith("quantizer.")):
+        np.testing.assert_allclose(ours[name], theirs[name], atol=2e-3)
+
+
+@pytest.fixture(scope="module")
+def single(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nano")
+    process = command(folder)
+    assert process.wait() == 0, process.stderr.read()
+    return training.Run(folder)
+
+
+def test_a_finished_run_is_a_model(single):
+    assert single.metrics[-1]["mel"] < single.metrics[0]["mel"]
+    assert single.metrics[0]["commitment"] == 0 < single.metrics[1]["commitment"]
+    assert single.metrics[-1]["perplexity"] > 8
+    tok = codeclab.load(single.folder, mesh=1)
+    codes = tok.encode(CLIP)
+    assert codes.shape == (150, 2)
+    assert single.result["least_use"] == min(len(set(book)) for book in codes.T.tolist()) / 16
+    np.testing.assert_allclose(
+        tok.decode_latents(tok.latents(CLIP))[:47840], tok.decode(codes), atol=1e-6
+    )
+
+
+def test_a_killed_run_resumes_to_the_same_weights(single, tmp_path):
+    process = command(tmp_path, "--checkpoint_every", 1, "--log_every", 2)
+    while process.poll() is None and not (tmp_path / "checkpoints" / "4").exists():
+        time.sleep(0.002)
+    process.kill()
+    assert (process.wait(), training.Run(tmp_path).status) == (-9, "running")
+    assert command(tmp_path).wait() == 0
+    np.testing.assert_equal(weights(tmp_path), weights(single.folder))
+
+
+def test_four_devices_and_accumulation_change_only_rounding(single, tmp_path):
+    fields = {"devices": "4x2", "accumulate": 2, "held_out": None}
+    assert_like(training.run(NANO, fields, out=tmp_path, quick=True), single)
+
+
+def test_two_processes_change_only_rounding(single, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        options = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--held_out", "None"
+    hosts = [command(tmp_path, *options, "--part", f"{rank}/2") for rank in range(2)]
+    try:
+        for host in hosts:
+            messages = host.communicate(timeout=400)[1]
+            assert host.returncode == 0, messages
+    finally:
+        for host in hosts:
+            host.kill()
+    assert_like(training.Run(tmp_path), single)
+
+
+@pytest.mark.parametrize("name", ["rvq_shape", "codebook_use"])
+def test_the_studies_have_a_quick_setting(single, tmp_path, name):
+    words = "-m", "codeclab", "run", EXPERIMENTS / f"{name}.py", "--quick", "-o", tmp_path
+    result = support.python(*words, "--held_out", "None")
+    assert result.status == 0, result.err
+    metrics = training.Run(tmp_path).metrics
+    assert metrics[-1]["mel"] < metrics[0]["mel"]
+
+
+def test_qwen_is_tuned_with_frozen_parts_a_discriminator_and_bfloat16(tiny, tiny_folder, tmp_path):
+    config = {"data": [codeclab.sample_speech()], "held_out": None, "init": tiny_folder}
+    config |= {"freeze": ["encoder"], "crop_seconds": 0.08, "precision": "bfloat16"}
+    config |= {"steps": 2, "batch_size": 1, "devices": "1", "optimizer": "adamw"}
+    config |= {"adversarial_weight": 1, "discriminator_filters": 2, "discriminator_windows": [128]}
+    with pytest.warns(codeclab.CodeclabWarning, match="codebooks differ"):
+        run = training.run(NANO, config, out=tmp_path)
+    assert run.metrics[-1]["discriminator"] == pytest.approx(2, abs=0.2)
+    tuned, before = codeclab.load(tmp_path, mesh=1), tiny.decoder
+    assert tuned.provenance == tiny.provenance
+    assert not np.array_equal(tuned.decoder.pre_conv.kernel[...], before.pre_conv.kernel[...])
+    ours, theirs = (
+        side.acoustic.codebooks[3][...] for side in (tuned.model.quantizer, tuned.decoder)
+    )
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--data", "absent"], "absent: does not exist"),
+        (["--held_out", "absent"], "absent: does not exist"),
+        (["--init", "nano"], "come from init"),
+        (["--steps", 2], "quantizer.start"),
+        (["--model.num_quantizers", 1], "model.num_quantizers must be at least 2"),
+        (["--learning_rate=-1"], "loop.learning_rate"),
+    ],
+)
+def test_bad_recipes_are_refused(cli, tmp_path, options, words):
+    cli("run", NANO, "--quick", "-o", tmp_path, *options).assert_refused(words)
