@@ -1,4 +1,5 @@
 import os
+import re
 
 import hypothesis
 import jax
@@ -12,6 +13,29 @@ hypothesis.settings.load_profile("seeded")
 jax.config.update("jax_num_cpu_devices", 8)
 # Stand-in weights and compiled programs are shared by workers, subprocesses and later runs.
 os.environ["CODECLAB_CACHE"] = str(support.CACHE)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """pesq takes a C compiler to install. Tests that lack it are skipped, except in CI."""
+    try:
+        return (yield)
+    except (ImportError, codeclab.CodeclabError) as error:
+        if re.match("pesq: cannot be imp|No module named 'pesq'", str(error)) and not os.getenv(
+            "CI"
+        ):
+            pytest.skip("needs the metrics extra")
+        raise
+
+
+@pytest.fixture(scope="module")
+def quick_compiles():
+    """Halves the time to compile, here and in subprocesses, for tests that compute very little."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        jax.config.update("jax_disable_most_optimizations", True)
+        yield
+        jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="session")

@@ -36,8 +36,12 @@ def check_head(head: bytes, name: str) -> None:
         raise CodeclabError(f"{name}: this is a Git LFS pointer, not the file; run `git lfs pull`")
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
+def read_json_object(path: Path, most_bytes: int = 16 << 20) -> dict[str, Any]:
     read_head(path)
+    if path.stat().st_size > most_bytes:
+        raise CodeclabError(
+            f"{path}: is over {most_bytes >> 20} MiB; check that it is the right file"
+        )
     try:
         value = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

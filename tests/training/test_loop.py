@@ -11,6 +11,7 @@ from codeclab import training
 from tests import support
 
 TOY = Path(__file__).with_name("toy.py")
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 
 def logged(run):

@@ -16,6 +16,7 @@ from codeclab.training.discriminator import Discriminator
 
 KEY = jax.random.key(0)
 BOOKS = [np.float32([[0, 0], [4, 0]]), np.float32([[0, 1], [1, 0]])]
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 
 def test_the_gradient_passes_straight_through_once():

@@ -22,6 +22,7 @@ LEWM = support.ROOT / "experiments" / "lewm.py"
 SIZES = training.PredictorSizes(width=16, heads=2, hidden=24, text_layers=1, layers=2)
 DRAW, ALONG = np.random.default_rng(0), sigreg.directions(jax.random.key(0), 256, 256)
 measure = jax.jit(sigreg.sigreg)
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 
 @pytest.mark.parametrize("rows", [16, 128])

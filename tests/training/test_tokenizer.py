@@ -15,6 +15,7 @@ from tests import support
 
 EXPERIMENTS = support.ROOT / "experiments"
 NANO, CLIP = EXPERIMENTS / "nano.py", codeclab.sample_speech() / "austen-2.flac"
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 
 def weights(folder):

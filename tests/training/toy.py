@@ -15,7 +15,7 @@ from codeclab import training
 class Config:
     loop: training.LoopConfig = dataclasses.field(
         default_factory=lambda: training.LoopConfig(
-            steps=20, batch_size=8, learning_rate=0.1, log_every=3, checkpoint_every=5, devices="1"
+            steps=20, batch_size=8, learning_rate=0.3, log_every=3, checkpoint_every=5, devices="1"
         )
     )
     poisoned_step: int = -1

@@ -1,4 +1,4 @@
-"""Convert a Qwen tokenizer between a safetensors folder and GGUF."""
+"""Convert a tokenizer to another number type, or Qwen's to and from GGUF."""
 
 import argparse
 from pathlib import Path

@@ -115,7 +115,7 @@ class Report:
     def load(cls, path: PathLike) -> "Report":
         """Read the JSON that `save` writes. It holds no audio, so there are no examples."""
         path = Path(path).expanduser()
-        stored = read_json_object(path)
+        stored = read_json_object(path, most_bytes=1 << 30)
         try:
             check_version(stored, FORMAT_VERSION, path)
             return cls(

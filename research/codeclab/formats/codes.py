@@ -15,6 +15,7 @@ from codeclab.formats.provenance import Provenance, check_version
 
 FORMAT_VERSION = 1
 SUFFIXES = (".npz", ".npy", ".rvq")
+_MOST_BYTES = 1 << 30  # 370 hours of Qwen's codes
 _JOINS = (np.concatenate, np.stack, np.vstack, np.hstack)
 
 
@@ -111,6 +112,7 @@ class Codes(np.ndarray):
         """Read what `save` writes. `num_codebooks` is for `.rvq`, which does not record it."""
         path = Path(path).expanduser()
         head = read_head(path, 6)
+        _check_size(path.stat().st_size * (8 if path.suffix.lower() == ".rvq" else 1), path)
         if path.suffix.lower() == ".rvq":
             return cls(rvq_file.unpack(path.read_bytes(), num_codebooks, path))
         if not head.startswith((b"PK", b"\x93NUMPY")):
@@ -120,6 +122,7 @@ class Codes(np.ndarray):
                 stored = np.load(file)
                 if isinstance(stored, np.ndarray):
                     return cls(_checked(stored, path))
+                _check_size(sum(member.file_size for member in stored.zip.infolist()), path)
                 if "codeclab" not in stored:
                     raise CodeclabError(f"{path}: not written by codeclab; save its codes as .npy")
                 facts = json.loads(str(stored["codeclab"]))
@@ -144,6 +147,13 @@ _READ_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
 )
+
+
+def _check_size(size: int, path: Path) -> None:
+    if size > _MOST_BYTES:
+        raise CodeclabError(
+            f"{path}: unpacks to over {_MOST_BYTES >> 30} GiB; save the codes in several files"
+        )
 
 
 def check_suffix(path: Path) -> str:

@@ -17,6 +17,7 @@ from codeclab.formats.corpus_plan import CODES, SAMPLES, Plan
 from codeclab.formats.corpus_shards import GROUP_ROWS
 from codeclab.formats.provenance import Provenance
 from codeclab.formats.storage import Location
+from codeclab.progress import facts_html
 
 _GROUPS_CACHED = 16
 
@@ -53,6 +54,16 @@ class Corpus(Sequence[dict[str, Any]]):
             f"Corpus({self._folder.shown!r}, {len(self):,} rows, {self.hours:.2f} h, "
             f"{self.num_codebooks} codebooks{'' if self.complete else ', unfinished'})"
         )
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "rows": f"{len(self):,}, and {len(self.failures):,} that failed",
+            "hours": self.hours,
+            "shards": "{} of {}".format(*self.shards),
+            "codes": f"{self.provenance.architecture}, {self.num_codebooks} codebooks",
+            "columns": ", ".join(self.columns),
+        }
+        return facts_html(f"Corpus {self._folder}", facts)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_group"}

@@ -1,6 +1,7 @@
 """`load`, and the methods of what it returns."""
 
 import functools
+import math
 import operator
 import os
 import typing
@@ -84,6 +85,19 @@ class Tokenizer:
             f"{self.num_codebooks} codebooks of {self.codebook_size}, "
             f"{self.mesh.size} x {self.mesh.devices.flat[0].platform})"
         )
+
+    def _repr_html_(self) -> str:
+        bits = self.frame_rate * self.num_codebooks * math.log2(self.codebook_size)
+        facts = {
+            "audio": f"{self.sample_rate} Hz, mono",
+            "codes": f"{self.frame_rate:g} frames/s, {self.num_codebooks} codebooks of "
+            f"{self.codebook_size}: {bits:g} bit/s",
+            "encoder": f"{sum(x.size for x in jax.tree.leaves(self.model)):,} numbers, "
+            f"{self._precision}, sha256 {self.provenance.weights[:12]}",
+            "devices": f"{' x '.join(map(str, self.mesh.devices.shape))} "
+            f"{self.mesh.devices.flat[0].platform}",
+        }
+        return bars.facts_html(f"Tokenizer {self._family.name}", facts)
 
     @functools.cached_property
     def decoder(self) -> Any:

@@ -66,7 +66,9 @@ class Checkpoints:
                 f"{place}: is damaged, or of another model ({one_line(error):.200}); remove it to "
                 "resume from the checkpoint before"
             ) from None
-        return jax.tree.structure(like).unflatten([arrays[name] for name in wanted]), progress
+        return jax.tree.unflatten(
+            jax.tree.structure(like), [arrays[name] for name in wanted]
+        ), progress
 
     def close(self) -> None:
         self._manager.close()

@@ -120,7 +120,9 @@ class Codec(Objective):
             keys = jax.random.split(key, len(books))
             state = jax.lax.cond(
                 (step + 1) % codebooks.REVIVAL_PERIOD == 0,
-                lambda state: jax.vmap(codebooks.revive)(*state, vectors, counted, keys),
+                lambda state: jax.vmap(codebooks.revive)(
+                    state[0], state[1], vectors, counted, keys
+                ),
                 lambda state: state,
                 state,
             )

@@ -1,8 +1,10 @@
 """Nested dataclass configs as flat `{"loop.steps": 100}` dicts, and back."""
 
+import contextlib
 import dataclasses
 import difflib
 import functools
+import io
 import json
 import math
 import os
@@ -36,7 +38,7 @@ class Field(NamedTuple):
 def _default(field: dataclasses.Field, above: Any) -> Any:
     if above is not dataclasses.MISSING:
         return getattr(above, field.name)
-    made = field.default_factory
+    made: Any = field.default_factory
     return field.default if made is dataclasses.MISSING else made()
 
 
@@ -85,7 +87,8 @@ def _parse(kind: Any, words: tuple[str, ...]) -> Any:
     holder = dataclasses.make_dataclass("Holder", [("value", kind)])
     args = [f"--value={words[0]}"] if len(words) == 1 else ["--value", *words]
     plain = (tyro.conf.FlagConversionOff,)
-    return tyro.cli(holder, args=args, config=plain, console_outputs=False, add_help=False).value
+    with contextlib.redirect_stderr(io.StringIO()):  # its account of a fault takes many lines
+        return tyro.cli(holder, args=args, config=plain, add_help=False).value
 
 
 def _respelt(word: str) -> str:

@@ -50,7 +50,7 @@ def plot_curves(folder: PathLike, metrics: Sequence[str] | None = None) -> Any:
     found = list(dict.fromkeys(n for log in logs for row in log for n in row if n != "step"))
     (figure, panels), lines = _panels(folder, found, metrics, 2.6), {}
     for name, axes in panels.items():
-        values = []
+        values: list[float] = []
         for i, log in enumerate(logs):
             points = {row["step"]: row[name] for row in log if row.get(name) is not None}
             style = {"color": f"C{i}", "linestyle": _STYLES[i // 10 % 4]}

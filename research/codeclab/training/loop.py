@@ -22,7 +22,7 @@ from codeclab.training.checkpoints import Checkpoints
 from codeclab.training.objective import Batch, Hook, Objective
 from codeclab.training.runs import Run, Stopped
 from codeclab.training.settings import LoopConfig
-from codeclab.training.step import Arrays, State, Variables, make_step
+from codeclab.training.step import Arrays, Moment, State, Variables, make_step
 
 
 class Batches(Protocol):
@@ -49,7 +49,7 @@ def global_mesh(cfg: LoopConfig) -> Mesh:
 @contextlib.contextmanager
 def _signals() -> Iterator[list[int]]:
     """Collects SIGTERM and SIGINT, so that a step can end first. A second one acts at once."""
-    caught, before = list[int](), {}
+    caught, before = list[int](), dict[int, Any]()
 
     def restore() -> None:
         for number, handler in before.items():
@@ -72,6 +72,7 @@ def _signals() -> Iterator[list[int]]:
 class _Trainer:
     def __init__(self, objective: Objective, cfg: LoopConfig, seed: int) -> None:
         self._objective, self._mesh = objective, global_mesh(cfg)
+        self._cfg, self._seed = cfg, seed
         self._variables = Variables(objective, cfg.freeze)
         self._whole = NamedSharding(self._mesh, PartitionSpec())
         self._by_rows = NamedSharding(self._mesh, PartitionSpec(meshes.DATA))
@@ -80,10 +81,10 @@ class _Trainer:
         self.state = State(
             learned, other, jax.jit(optimizer.init, out_shardings=self._whole)(learned)
         )
-        step = make_step(self._variables, optimizer, cfg, seed)
+        step = make_step(self._variables, optimizer, cfg)
 
-        def agreed(state: State, batch: Batch, number: jax.Array, signals: jax.Array) -> Any:
-            return *step(state, batch, number), signals.max()  # so that all hosts stop together
+        def agreed(state: State, batch: Batch, moment: Moment, signals: jax.Array) -> Any:
+            return *step(state, batch, moment), signals.max()  # so that all hosts stop together
 
         shardings = jax.tree.map(lambda x: x.sharding, self.state), self._whole, self._whole
         self._step = jax.jit(agreed, out_shardings=shardings, donate_argnums=0)
@@ -112,7 +113,9 @@ class _Trainer:
             (self._mesh.shape[meshes.DATA],), self._by_rows, lambda _: np.full(1, caught, np.int32)
         )
         batch = jax.device_put(batch, self._by_rows)
-        self.state, metrics, stop = self._step(self.state, batch, np.int32(number), signals)
+        rate = np.float32(optimizers.learning_rate(self._cfg, number))
+        moment = Moment(np.uint32(self._seed), np.int32(number), rate)
+        self.state, metrics, stop = self._step(self.state, batch, moment, signals)
         return {name: float(x) for name, x in jax.device_get(metrics).items()}, int(stop)
 
 

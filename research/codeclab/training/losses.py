@@ -22,7 +22,7 @@ def stft(wave: jax.Array, window: int) -> tuple[jax.Array, jax.Array]:
     if window > _LONGEST_PRODUCT:
         spectrum = jnp.fft.rfft(frames * taper)
         return spectrum.real, spectrum.imag
-    basis = np.fft.rfft(np.diag(taper)).astype(np.complex64)
+    basis = jnp.asarray(np.fft.rfft(np.diag(taper)), jnp.complex64)
     real, imag = (
         einsum("btn,nf->btf", frames, part, "float32") for part in (basis.real, basis.imag)
     )
@@ -34,7 +34,7 @@ def mel_distance(reference: jax.Array, decoded: jax.Array, rate: int) -> jax.Arr
 
     def log_mel(wave: jax.Array, window: int, bands: int) -> jax.Array:
         real, imag = stft(wave, window)
-        filters = mel_filters(rate, window, bands).astype(np.float32)
+        filters = jnp.asarray(mel_filters(rate, window, bands), jnp.float32)
         mel = einsum("btf,mf->btm", jnp.sqrt(real**2 + imag**2 + _TINY), filters, "float32")
         return jnp.log10(jnp.maximum(mel, MEL_FLOOR))
 

@@ -23,7 +23,7 @@ class Frames(NamedTuple):
     @classmethod
     def of(cls, model: Predictor, batch: Batch) -> "Frames":
         live = ~batch["latent_mask"]
-        standard = jnp.where(live[..., None], model.standardise(batch["latent"]), 0)
+        standard = model.standardise(jnp.where(live[..., None], batch["latent"], model.mean[...]))
         return cls(live, standard, model.embedder(standard))
 
     @property
@@ -90,9 +90,9 @@ def collapse(count: jax.Array, total: jax.Array, products: jax.Array) -> dict[st
 @jax.jit
 def _sums(model: Predictor, batch: Batch) -> tuple[dict[str, jax.Array], tuple[jax.Array, ...]]:
     live, standard, z = Frames.of(model, batch)
-    texts = batch["text_tokens"], ~batch["text_mask"]
+    tokens, letters = batch["text_tokens"], ~batch["text_mask"]
     own, other = (
-        model(z, model.read(*(jnp.roll(x, shift, axis=0) for x in texts))).embeddings
+        model(z, model.read(jnp.roll(tokens, shift, 0), jnp.roll(letters, shift, 0))).embeddings
         for shift in (0, 1)
     )
     errors = {

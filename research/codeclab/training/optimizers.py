@@ -1,5 +1,6 @@
 """The optimiser that a `LoopConfig` describes, over weights in a flat dict by path."""
 
+import math
 from collections.abc import Mapping
 
 import jax
@@ -11,17 +12,21 @@ _LAST_RATE = 0.01  # of the peak
 _ADAM_STEP = 0.2  # the usual root mean square of AdamW's update, which Muon's is scaled to
 
 
-def schedule(cfg: LoopConfig) -> optax.Schedule:
-    warmup, peak = int(cfg.warmup * cfg.steps), cfg.learning_rate
-    return optax.warmup_cosine_decay_schedule(
-        peak / (warmup + 1), peak, warmup, cfg.steps, peak * _LAST_RATE
-    )
+def learning_rate(cfg: LoopConfig, step: int) -> float:
+    """A linear warm-up, then a cosine."""
+    if step < (warmup := int(cfg.warmup * cfg.steps)):
+        return cfg.learning_rate * (step + 1) / (warmup + 1)
+    left = (1 + math.cos(math.pi * (step - warmup) / (cfg.steps - warmup))) / 2
+    return cfg.learning_rate * (_LAST_RATE + (1 - _LAST_RATE) * left)
 
 
 def optimizer(cfg: LoopConfig, weights: Mapping[str, jax.Array]) -> optax.GradientTransformation:
-    """A discriminator's gradient is clipped apart, so that it cannot slow the model down."""
+    """At a rate of 1: the step scales its updates, so that a sweep of rates compiles once.
+
+    A discriminator's gradient is clipped apart, so that it cannot slow the model down.
+    """
     decayed = {path: path.endswith(".kernel") for path in weights}
-    rate, (b1, b2) = schedule(cfg), cfg.betas
+    rate, (b1, b2) = 1.0, cfg.betas
     sides = {path: path.startswith("discriminator.") for path in weights}
     clip = optax.partition(
         dict.fromkeys(sides.values(), optax.clip_by_global_norm(cfg.clip)), sides

@@ -10,8 +10,8 @@ from flax import nnx
 from codeclab.data import TTSDataset, build_dataloader, collate_fn
 from codeclab.errors import CodeclabError
 from codeclab.evaluation.clips import spread
-from codeclab.files import read_json_object
-from codeclab.formats.corpus_plan import PLAN_FILE
+from codeclab.formats.corpus_plan import PLAN_FILE, Plan
+from codeclab.formats.storage import Location
 from codeclab.models.lewm import files
 from codeclab.models.lewm.network import Predictor
 from codeclab.runtime.compile_cache import enable_compile_cache
@@ -90,12 +90,11 @@ def _statistics(dataset: TTSDataset) -> tuple[np.ndarray, ...]:
 def _codec(config: PredictorConfig) -> dict[str, Any]:
     """What `codeclab tokenize --latents` has recorded beside the manifest, if it made it."""
     place = Path(config.data).expanduser()
-    plan = (place if place.is_dir() else place.parent) / PLAN_FILE
-    recorded = read_json_object(plan) if plan.is_file() else {}
-    return {
-        "provenance": recorded.get("provenance"),
-        "latents": recorded.get("latents") or config.latents,
-    }
+    folder = Location.of(place if place.is_dir() else place.parent)
+    if not (folder / PLAN_FILE).is_file():
+        return {"provenance": None, "latents": config.latents}
+    plan = Plan.load(folder)
+    return {"provenance": plan.provenance.to_json(), "latents": plan.latents or config.latents}
 
 
 def _every_clip(dataset: TTSDataset, size: int) -> Iterator[dict[str, Any]]:

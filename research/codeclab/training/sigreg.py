@@ -9,7 +9,7 @@ from codeclab.layers.linear import einsum
 KNOTS = np.linspace(0, 3, 17, dtype=np.float32)
 GAUSSIAN = np.exp(-(KNOTS**2) / 2)  # its characteristic function there
 # The trapezoid rule, doubled for the negative half, under a Gaussian window.
-WEIGHTS = np.float32([3 / 16, *[3 / 8] * 15, 3 / 16]) * GAUSSIAN
+WEIGHTS = np.array([3 / 16, *[3 / 8] * 15, 3 / 16], np.float32) * GAUSSIAN
 
 
 def directions(key: jax.Array, width: int, count: int) -> jax.Array:

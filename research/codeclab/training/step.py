@@ -23,6 +23,14 @@ class State(NamedTuple):
     optimizer: Any
 
 
+class Moment(NamedTuple):
+    """Arguments of the step, not constants in it, so that runs share their compiled program."""
+
+    seed: Any
+    number: Any
+    learning_rate: Any
+
+
 class Variables:
     """An objective's variables as flat dicts by path, such as `encoder.norm.scale`."""
 
@@ -57,12 +65,13 @@ class Variables:
 
 
 def make_step(
-    variables: Variables, optimizer: optax.GradientTransformation, cfg: LoopConfig, seed: int
-) -> Callable[[State, Batch, jax.Array], tuple[State, Arrays]]:
+    variables: Variables, optimizer: optax.GradientTransformation, cfg: LoopConfig
+) -> Callable[[State, Batch, Moment], tuple[State, Arrays]]:
     """A step whose loss or gradient is not finite leaves the state as it was."""
     parts = cfg.accumulate
 
-    def step(state: State, batch: Batch, number: jax.Array) -> tuple[State, Arrays]:
+    def step(state: State, batch: Batch, moment: Moment) -> tuple[State, Arrays]:
+        seed, number, rate = moment
         loss_key, update_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), number))
 
         def weighted(learned: Arrays, part: Batch) -> tuple[jax.Array, Loss]:
@@ -89,6 +98,7 @@ def make_step(
         metrics["gradient_norm"] = optax.tree.norm(gradient)
 
         changes, optimizer_state = optimizer.update(gradient, state.optimizer, state.learned)
+        changes = optax.tree.scale(rate, changes)
         objective = variables.build(state.other | optax.apply_updates(state.learned, changes))
         rows = jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2), losses.rows)
         metrics |= objective.update(rows, update_key, number)

@@ -76,15 +76,12 @@ def _modules(config: TokenizerConfig) -> tuple[Family, Any, Any]:
         sizes = [part.config(checkpoint) for part in (family.encoder, family.decoder)]
     parts = family.encoder, family.decoder
     if config.init is None or config.reinitialise:
-
-        def build(key: jax.Array) -> list[Any]:
-            rngs = nnx.Rngs(key)
-            return [
-                p.module(s, precision=precision, rngs=rngs)
-                for p, s in zip(parts, sizes, strict=True)
-            ]
-
-        return family, *build(jax.random.fold_in(jax.random.key(config.seed), 1))
+        rngs = nnx.Rngs(jax.random.fold_in(jax.random.key(config.seed), 1))
+        encoder, decoder = (
+            part.module(cfg, precision=precision, rngs=rngs)
+            for part, cfg in zip(parts, sizes, strict=True)
+        )
+        return family, encoder, decoder
     encoder, decoder = (part.load(checkpoint, on_host, precision=precision)[0] for part in parts)
     pairs = zip(books_of(encoder.quantizer), books_of(decoder), strict=True)
     if not all(np.array_equal(ours[...], theirs[...]) for ours, theirs in pairs):
