@@ -26,7 +26,8 @@ for language in en fr it ru; do
     popd >/dev/null
 done
 
-# The English prompts come with their text, as lines of "name: text".
+# The English prompts come with their text, as lines of "name: text". For the latent predictor,
+# every eighth is also listed in held-out.jsonl, and the others in train.jsonl.
 zcat root/usr/share/doc/asterisk-core-sounds-en/core-sounds-en.txt.gz | python3 -c '
 import json, pathlib, sys
 folder = pathlib.Path(sys.argv[1])
@@ -37,3 +38,5 @@ with open(folder / "metadata.jsonl", "w") as rows:
         if (folder / name).exists() and text.strip() and not set(text) & set("[(<"):
             print(json.dumps({"file_name": name, "text": text.strip()}), file=rows)
 ' "$out/en"
+awk 'NR % 8' "$out/en/metadata.jsonl" >"$out/en/train.jsonl"
+awk '!(NR % 8)' "$out/en/metadata.jsonl" >"$out/en/held-out.jsonl"

@@ -1,6 +1,7 @@
 """The `codeclab` command. Each command's file imports the library only when it runs."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -64,6 +65,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = build_parser()
     args, others = parser.parse_known_args(argv)
     if others and "fields" not in args:

@@ -7,9 +7,9 @@ import math
 import os
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -193,7 +193,7 @@ def attempt(folder: Path, experiment: Path, config: Any) -> Iterator[Run]:
             "error": None,
             "seed": getattr(config, "seed", None),
             "revision": _revision(experiment.absolute().parent),
-            "codeclab": version("codeclab"),
+            "codeclab": sys.modules["codeclab"].__version__,
             "config": configs.flatten(config),
             "result": {},
         }
