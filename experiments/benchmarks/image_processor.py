@@ -3,7 +3,7 @@
     python experiments/benchmarks/image_processor.py
 
 The two take turns on the same seeded images, and their output is compared bit for bit first.
-The exit status is 1 if it differs or a target is missed. docs/image-processor.md has the results.
+The exit status is 1 if it differs or a target is missed. docs/benchmarks.md has the results.
 """
 
 import dataclasses

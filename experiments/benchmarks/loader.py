@@ -5,7 +5,7 @@
 Both loaders read the same cached `[1024, 200..900]` files, and must give equal batches before
 they are timed. Contestants take turns, an epoch each. The run fails unless the loader, with its
 default workers, is three times as fast as torch at its best worker count. Results are in
-docs/tts-loader.md.
+docs/benchmarks.md.
 """
 
 import argparse

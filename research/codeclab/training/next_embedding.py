@@ -40,6 +40,8 @@ class NextEmbedding(Objective):
 
     def __init__(self, model: Predictor, cfg: PredictorConfig) -> None:
         self.model, self.cfg = model, cfg
+        # A variable, not a constant, so that the runs of a sweep share their compiled steps.
+        self.sigreg_weight = nnx.Variable(jnp.float32(cfg.sigreg_weight))
 
     def loss(self, batch: Batch, key: jax.Array, step: jax.Array) -> Loss:
         cfg, model, draw = self.cfg, self.model, nnx.Rngs(key)
@@ -67,8 +69,9 @@ class NextEmbedding(Objective):
             "reconstruction": mean(_gap(model.readout(z), standard)),
             "stop": mean(stop * jnp.where(frames.last, cfg.stop_weight, 1)),
         }
-        total = sum(x * (cfg.sigreg_weight if n == "sigreg" else 1) for n, x in terms.items())
-        return Loss(jnp.asarray(total), terms, live.sum(), (jax.lax.stop_gradient(z), live))
+        total = terms["prediction"] + terms["reconstruction"] + terms["stop"]
+        total += self.sigreg_weight[...] * terms["sigreg"]
+        return Loss(total, terms, live.sum(), (jax.lax.stop_gradient(z), live))
 
     def update(self, rows: tuple[jax.Array, ...], key: jax.Array, step: jax.Array) -> Batch:
         return collapse(*_moments(*rows))
