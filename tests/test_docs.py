@@ -76,7 +76,7 @@ def loader_data(cli):
     shutil.copytree("latents", "out")
 
 
-@pytest.mark.usefixtures("desk", "quick_compiles")
+@pytest.mark.usefixtures("desk")
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.stem
 )
