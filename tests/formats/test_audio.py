@@ -131,6 +131,13 @@ def test_sizes_that_piping_programs_leave(size, subtype):
     np.testing.assert_array_equal(read_bytes(bytes(data)), LONG)
 
 
+def test_a_tag_in_a_legacy_encoding_does_no_harm():
+    data = saved(LONG, "WAV", "PCM_16")
+    at, tag = data.index(b"data"), b"LIST\x12\0\0\0INFOINAM\x06\0\0\0Caf\xe9\0\0"
+    piped = b"RIFF\xff\xff\xff\xff" + data[8:at] + tag + b"data\xff\xff\xff\xff" + data[at + 8 :]
+    np.testing.assert_array_equal(read_bytes(piped), LONG)
+
+
 @pytest.mark.parametrize("name", ["clean.wav", "same.flac", "same-piped.flac"])
 def test_segments(name):
     data = (support.AUDIO / name).read_bytes()

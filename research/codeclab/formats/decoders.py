@@ -61,11 +61,11 @@ def open_decoder(file: BinaryIO, name: str) -> Iterator[Decoder]:
 
     counted = any(mark in containers.after_id3(file, head)[:64] for mark in (b"Xing", b"Info"))
     file.seek(0)
+    # Before release 19, PyAV raises on a tag that is not UTF-8 unless it is told not to.
+    tags: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         # The empty whitelist keeps a playlist from opening further files or addresses.
-        container = av.open(
-            _Nameless(file), "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore"
-        )
+        container = av.open(_Nameless(file), "r", options={"protocol_whitelist": "none"}, **tags)
     except av.FFmpegError as error:
         if containers.is_known(head):
             raise _damaged(name, one_line(error)) from None
