@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeclab import CodeclabError, CodeclabWarning
-from codeclab.evaluation import Report, clips, evaluate, run, si_sdr, tables
+from codeclab.evaluation import Report, clips, evaluate, optional, run, si_sdr, tables
 from tests.evaluation.helpers import Digits
 from tests.support import AUDIO, SPEECH
 
@@ -175,6 +175,7 @@ def test_other_json_is_refused(tmp_path, stored, words):
 
 
 def test_the_command_compares_versions_of_a_model(cli, tiny, tiny_folder, tmp_path):
+    optional.require("pesq")
     for name in ("clean.wav", "bad-text.wav"):
         shutil.copy(AUDIO / name, tmp_path)
     linked = tmp_path / "lr,b=2"

@@ -105,7 +105,8 @@ def test_every_lossless_container_whole_and_cut(kind, channels):
     ],
 )
 def test_every_compressed_container_whole_in_part_and_cut(tmp_path, name, codec, options):
-    data = muxed(tmp_path / name, codec, **options)
+    # PyAV 19 writes a wrong delay into an MP3's header, so libsndfile writes that one.
+    data = saved(LONG, "MP3") if name == "a.mp3" else muxed(tmp_path / name, codec, **options)
     assert_sounds_like(read_bytes(data), LONG)
     assert_sounds_like(read_bytes(data, audio.Segment(7.0, 1.5)), LONG[168_000:204_000])
     with pytest.raises(CodeclabError, match="cut short"):
