@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from codeclab.layers.signal import Signal
-from codeclab.layers.task import Outputs, Task
+from codeclab.layers.task import Outputs, Step, Task
 from codeclab.runtime.mesh import DATA, MODEL, place, spec_of
 from codeclab.runtime.tape import Chunk, Clip, Span, pack, row_of
 
@@ -23,6 +23,7 @@ Arrays = dict[str, np.ndarray]
 
 class _Programs(NamedTuple):
     step: Callable[..., tuple[Any, Outputs]]
+    halves: tuple[Callable[..., tuple[Any, Any]], ...]
     init: Callable[..., Any]
     grow: Callable[..., Any]
 
@@ -38,15 +39,18 @@ def _programs(
     """Jitted functions for every module of one structure. The weights are their first argument."""
     axis = MODEL if mesh.shape[MODEL] > 1 else None
 
-    def step(weights: tuple[jax.Array, ...], state: Any, chunk: Signal) -> tuple[Any, Outputs]:
-        # Each device runs its own rows to the end, so the data axis needs no collective.
-        return jax.shard_map(
-            lambda weights, state, x: task.step(structure.unflatten(weights), state, x, axis),
-            mesh=mesh,
-            in_specs=(specs, _by_rows(state), PartitionSpec(DATA)),
-            out_specs=(_by_rows(state), PartitionSpec(DATA)),
-            check_vma=False,
-        )(weights, state, chunk)
+    def compiled(function: Step) -> Callable[..., tuple[Any, Any]]:
+        def step(weights: tuple[jax.Array, ...], state: Any, chunk: Signal) -> tuple[Any, Any]:
+            # Each device runs its own rows to the end, so the data axis needs no collective.
+            return jax.shard_map(
+                lambda weights, state, x: function(structure.unflatten(weights), state, x, axis),
+                mesh=mesh,
+                in_specs=(specs, _by_rows(state), PartitionSpec(DATA)),
+                out_specs=(_by_rows(state), PartitionSpec(DATA)),
+                check_vma=False,
+            )(weights, state, chunk)
+
+        return jax.jit(step, donate_argnums=1)
 
     def spread(state: Any) -> Any:
         shardings = jax.tree.map(lambda spec: NamedSharding(mesh, spec), _by_rows(state))
@@ -59,7 +63,8 @@ def _programs(
         return spread(structure.unflatten(weights).grow_state(state, frames))
 
     return _Programs(
-        jax.jit(step, donate_argnums=1),
+        compiled(task.step),
+        tuple(map(compiled, task.halves or ())),
         jax.jit(init, static_argnums=(1, 2)),
         jax.jit(grow, static_argnums=2),
     )
@@ -69,16 +74,25 @@ class Runner:
     """One pass over a set of tapes: the module's present weights, and the state between chunks.
 
     The state starts small and grows once, to all that the task can remember. `full` starts with
-    that size, which spares a live stream the pause.
+    that size, which spares a live stream the pause. With a `helper`, the second half of each of the
+    largest chunks starts from its thread, and so runs beside the next chunk's first.
     """
 
-    def __init__(self, module: nnx.Module, task: Task, mesh: Mesh, *, full: bool = False) -> None:
+    def __init__(
+        self,
+        module: nnx.Module,
+        task: Task,
+        mesh: Mesh,
+        *,
+        full: bool = False,
+        helper: Executor | None = None,
+    ) -> None:
         variables = jax.tree.leaves(module, is_leaf=lambda x: isinstance(x, nnx.Variable))
         values, structure = jax.tree.flatten(module)
         pairs = zip(variables, values, strict=True)
         self.weights = tuple(place(mesh, variable, value) for variable, value in pairs)
         self.programs = _programs(structure, tuple(map(spec_of, variables)), task, mesh)
-        self._task, self._full = task, full
+        self._task, self._full, self._helper = task, full, helper
         self._by_rows = NamedSharding(mesh, PartitionSpec(DATA))
         self.state: Any = None
         self._capacity = 0
@@ -87,7 +101,13 @@ class Runner:
         """Start work on a chunk. The outputs are ready when they are read."""
         self._make_room(chunk)
         signal = jax.device_put(Signal(chunk.values, chunk.live), self._by_rows)  # type: ignore[arg-type]
-        self.state, outputs = self.programs.step(self.weights, self.state, signal)
+        if not (self._helper and self.programs.halves and chunk.size == self._task.sizes[-1]):
+            self.state, outputs = self.programs.step(self.weights, self.state, signal)
+            return outputs
+        first, second = self.programs.halves
+        early, between = first(self.weights, self.state[0], signal)
+        late, outputs = self._helper.submit(second, self.weights, self.state[1:], between).result()
+        self.state = type(self.state)(early, *late)
         return outputs
 
     def _make_room(self, chunk: Chunk) -> None:
@@ -139,10 +159,13 @@ def run_clips(
 ) -> Iterator[tuple[Span, Arrays]]:
     """The named outputs of about `count` clips, piece by piece. Reading overlaps computing."""
     rows, sizes, apart = layout(task, mesh, count)
-    runners = [Runner(module, task, mesh) for _ in range(rows if apart else 1)]
+    lone = mesh.size == 1 and mesh.devices.flat[0].platform == "cpu" and not apart
     started: collections.deque[tuple[Chunk, Outputs]] = collections.deque()
-    # JAX runs one thread's computations in turn, so the second row's start from another thread.
+    # JAX runs one thread's computations in turn, so a second row's, or a lone clip's second
+    # halves, start from another thread.
     with ThreadPoolExecutor(1) as other:
+        helper = other if lone else None
+        runners = [Runner(module, task, mesh, helper=helper) for _ in range(rows if apart else 1)]
         for chunk in pack(clips, task, rows, sizes):
             for row, runner in enumerate(runners):
                 if (part := row_of(chunk, row, task) if apart else chunk).spans:

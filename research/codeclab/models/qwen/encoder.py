@@ -1,7 +1,7 @@
 """The encoder: convolutions, a transformer, a downsample and the split quantizer."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -197,10 +197,16 @@ class Encoder(nnx.Module):
         `acoustic` are [B, F, D], and `codes` is [B, F, K].
         """
         seanet, features = self.seanet.step(state.seanet, x)
-        transformer, attended = self.transformer.step(state.transformer, features)
-        downsample, downsampled = self.downsample.step(state.downsample, attended)
+        rest, named = self.after_seanet(state[1:], features, axis)
+        return EncoderState(seanet, *rest), named
+
+    def after_seanet(
+        self, state: Any, features: Signal, axis: str | None
+    ) -> tuple[tuple[TransformerState, Signal], Outputs]:
+        transformer, attended = self.transformer.step(state[0], features)
+        downsample, downsampled = self.downsample.step(state[1], attended)
         semantic, acoustic = self.quantizer.project(downsampled)
-        return EncoderState(seanet, transformer, downsample), {
+        return (transformer, downsample), {
             "seanet": features.values,
             "transformer": attended.values,
             "downsampled": downsampled,
@@ -213,12 +219,23 @@ class Encoder(nnx.Module):
     def encoding(self) -> Task:
         """Samples -> `codes`, `latents`, `semantic` and `acoustic`."""
         gap = gap_frames((conv for run in self.seanet.runs for conv in run.convs), self.cfg.hop)
-        return Task(_encode, SIZES, self.cfg.hop, gap, past=self.window // 2)
+        halves = _convolve, _finish
+        return Task(_encode, SIZES, self.cfg.hop, gap, past=self.window // 2, halves=halves)
+
+
+def _convolve(model: Encoder, state: Any, x: Signal, _: str | None) -> tuple[Any, Signal]:
+    return model.seanet.step(state, x)
+
+
+def _finish(model: Encoder, state: Any, x: Signal, axis: str | None) -> tuple[Any, Outputs]:
+    state, named = model.after_seanet(state, x, axis)
+    kept = {name: named[name] for name in ("codes", "semantic", "acoustic")}
+    return state, kept | {"latents": named["downsampled"]}
 
 
 def _encode(
     model: Encoder, state: EncoderState, x: Signal, axis: str | None
 ) -> tuple[EncoderState, Outputs]:
-    state, named = model.step(state, x, axis)
-    kept = {name: named[name] for name in ("codes", "semantic", "acoustic")}
-    return state, kept | {"latents": named["downsampled"]}
+    seanet, features = _convolve(model, state.seanet, x, axis)
+    rest, outputs = _finish(model, state[1:], features, axis)
+    return EncoderState(seanet, *rest), outputs
