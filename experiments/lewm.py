@@ -1,7 +1,7 @@
 """A text-to-latent predictor in the style of LeWM, and its SIGReg weight against collapse.
 
-It is a design, not a port. docs/latent-predictor.md has the commands that make its data, and the
-result.
+It is a design, not a port. docs/latent-predictor.md has the commands that make its data, the time
+and the result.
 
     codeclab sweep experiments/lewm.py
     codeclab run experiments/lewm.py --quick --say "he was not an ill disposed young man"

@@ -2,7 +2,7 @@
 
     python experiments/benchmarks/corpus.py --peer-python .venv-peer/bin/python
 
-About 10 minutes on two cores. The results are in docs/benchmarks.md.
+About 5 minutes on two cores. The results are in docs/benchmarks.md.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python experiments/benchmarks/decode.py --peer-python .venv-peer/bin/python
 
-About 10 minutes on two cores. The results are in docs/benchmarks.md.
+About 7 minutes on two cores. The results are in docs/benchmarks.md.
 """
 
 import argparse
