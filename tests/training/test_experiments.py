@@ -148,6 +148,13 @@ def test_bad_files_and_folders_are_refused(cli, file):
     cli("report", "absent").assert_refused("holds no runs")
 
 
+def test_a_run_that_failed_at_once_leaves_its_folder_free(cli, file):
+    file.write_text(SOURCE.replace("    here = ", "    1 / config.inner.size; here = "))
+    cli("run", file, "-o", "one", "--size", 0).assert_refused("ZeroDivisionError")
+    assert cli("run", file, "-o", "one").status == 0
+    assert not Path("one/traceback.txt").exists()
+
+
 def test_a_file_from_windows_runs(file):
     file.write_bytes(b"\xef\xbb\xbf" + SOURCE.replace("\n", "\r\n").encode())
     assert training.run(file).result["score"] == 0.2

@@ -21,6 +21,7 @@ from codeclab.training import configs, hosts
 
 FORMAT_VERSION = 1
 RUN_FILE, METRICS_FILE, EVENTS = "run.json", "metrics.jsonl", "tensorboard"
+SOURCE_FILE, TRACEBACK_FILE = "experiment.py", "traceback.txt"
 RUNNING, FINISHED, STOPPED, FAILED = "running", "finished", "stopped", "failed"
 
 
@@ -136,12 +137,18 @@ def _revision(folder: Path) -> str | None:
 
 
 def check_folder(folder: Path, experiment: Path, config: Any) -> Run | None:
-    """The run that is there already, if any. It must be this very one."""
-    if not (folder / RUN_FILE).exists():
-        if folder.is_dir() and not all(is_hidden(entry.name) for entry in folder.iterdir()):
+    """The run that is there already, if any. It must be this very one.
+
+    One that failed before it made anything, as on a mistyped path, does not count.
+    """
+    held = {e.name for e in folder.iterdir() if not is_hidden(e.name)} if folder.is_dir() else set()
+    if RUN_FILE not in held:
+        if held:
             raise CodeclabError(f"{folder}: holds other files, and no run; choose an empty folder")
         return None
     run, wanted = Run(folder), configs.flatten(config)
+    if run.status == FAILED and held <= {RUN_FILE, SOURCE_FILE, TRACEBACK_FILE}:
+        return None
     before = run.config | {"experiment": run._facts.get("experiment")}
     now = wanted | {"experiment": experiment.stem}
     defaults = {field.name: field for field in configs.fields(type(config))}
@@ -199,7 +206,7 @@ def attempt(folder: Path, experiment: Path, config: Any) -> Iterator[Run]:
         }
         _write(folder, facts)
         if hosts.is_first():
-            with atomic_write(folder / "experiment.py") as file:
+            with atomic_write(folder / SOURCE_FILE) as file:
                 file.write(experiment.read_bytes())
         hosts.meet("the run is recorded")
         run, start, status, cause = Run(folder), time.monotonic(), FINISHED, None

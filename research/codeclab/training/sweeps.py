@@ -14,12 +14,10 @@ from codeclab.errors import CodeclabError, warn
 from codeclab.files import PathLike, atomic_write, check_writable
 from codeclab.training import configs, hosts, reports, runs
 from codeclab.training.experiment import Experiment, Sweep, describe
-from codeclab.training.runs import Run
+from codeclab.training.runs import TRACEBACK_FILE, Run
 
 if TYPE_CHECKING:
     import pandas
-
-TRACEBACK_FILE = "traceback.txt"
 
 
 class RunFailedError(CodeclabError):
