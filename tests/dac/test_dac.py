@@ -152,3 +152,12 @@ def test_torch_opens_the_latents(with_latents):
         "(64, entry['latent_frames'])"
     )
     subprocess.run([os.environ["CODECLAB_PEER_PYTHON"], "-c", script], cwd=folder, check=True)
+
+
+def test_latents_decode_as_their_codes_do(speech):
+    tok, wave = codeclab.load(support.stand_in("dac-tiny"), mesh=1), speech[24_000:30_000]
+    expected = tok.decode(tok.encode(wave, tok.sample_rate))
+    for quantized in (True, False):
+        latents = tok.latents(wave, tok.sample_rate, quantized=quantized)
+        found = tok.decode_latents(latents, quantized=quantized)
+        np.testing.assert_allclose(found[: len(expected)], expected, atol=1e-5)

@@ -127,3 +127,11 @@ def test_the_command_takes_every_format(cli, tiny, tiny_folder, speech, tmp_path
     flac = tmp_path / "two.flac"
     assert cli("decode", tmp_path / "in" / "a.npz", "-o", flac, "--codebooks", 2, *options)[0] == 0
     assert_close(soundfile.read(flac, dtype="float32")[0], tiny.decode(codes[:, :2]), 2**-16)
+
+
+def test_latents_decode_as_their_codes_do_where_the_codebooks_are_shared(tiny_folder, speech):
+    tok, wave = codeclab.load(tiny_folder, mesh=1), speech[24_000 : 24_000 + 4 * 1920]
+    for branch in ("semantic", "acoustic"):  # stand-in weights give each side its own
+        getattr(tok.decoder, branch).codebooks = getattr(tok.model.quantizer, branch).codebooks
+    found = tok.decode_latents(tok.latents(wave, 24000))
+    np.testing.assert_allclose(found, tok.decode(tok.encode(wave, 24000)), atol=1e-3)

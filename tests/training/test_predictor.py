@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import logging
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -122,6 +123,11 @@ def test_memorised_speech_comes_back_from_its_text(tmp_path):
         assert np.square(spoken.latents - latent).mean() < 0.1 * latent.var(axis=0).mean()
         assert soundfile.info(tmp_path / "a.wav").frames == 320 * len(latent)
 
+    soundfile.write(prompt := tmp_path / "prompt.wav", spoken.wave[: 4 * 320], 16000)
+    with warnings.catch_warnings(action="ignore"):  # it may not stop after an unfamiliar start
+        after = training.generate(run.folder, text, tok, prompt=prompt, max_frames=36)
+    assert len(after.wave) == 320 * len(after.latents) > 0
+    assert not np.allclose(after.latents[0], spoken.latents[0], atol=1e-3)
     with pytest.warns(codeclab.CodeclabWarning, match="had not stopped"):
         assert not training.generate(run.folder, "he was", tok, max_frames=5).stopped
     for text, codec, words in (
