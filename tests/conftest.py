@@ -8,8 +8,8 @@ import jax
 import pytest
 
 import codeclab
-from codeclab.hub import HubUnreachableError
 from codeclab.models import registry
+from codeclab.storage.hub import HubUnreachableError
 from tests import support
 
 _OPTIMISED = ("optimised", "slow", "published", "exhaustive")

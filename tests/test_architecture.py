@@ -8,16 +8,15 @@ import pytest
 from tests import support
 
 PACKAGE = support.ROOT / "research" / "codeclab"
-BASE = {"ahead", "checks", "display", "errors", "escaping", "files", "fingerprint", "hosts", "hub"}
-BASE |= {"levels", "locks"}
+BASE = {"ahead", "checks", "display", "errors", "fingerprint", "hosts", "levels", "storage"}
 LEVELS = [
     BASE,
     {"layers", "formats"},
     {"weights"},
     {"runtime", "models", "sources"},
-    {"tokenizer"},
+    {"tokenizer", "recognition"},
     {"corpus"},
-    {"data", "evaluation", "testing"},
+    {"compat", "data", "evaluation", "testing"},
     {"runs"},
     {"training"},
     {"__init__"},
@@ -50,6 +49,18 @@ def test_imports_point_one_way():
                 assert inner in below | BASE | {part}, f"{path} imports {name}"
 
 
+@pytest.mark.parametrize("part", ["corpus", "evaluation", "sources"])
+def test_no_two_subfolders_import_each_other(part):
+    folders = {path.parent.name for path in (PACKAGE / part).glob("*/__init__.py")}
+    graph = {folder: set() for folder in folders}
+    for folder in folders:
+        for path in (PACKAGE / part / folder).glob("*.py"):
+            inner = (name.removeprefix(f"codeclab.{part}.").split(".")[0] for name in imports(path))
+            graph[folder] |= folders.intersection(inner) - {folder}
+    assert len(graph) >= 3
+    graphlib.TopologicalSorter(graph).prepare()
+
+
 @pytest.mark.slow
 @pytest.mark.quick_compiles
 def test_no_file_imports_one_that_imports_it():
@@ -63,7 +74,7 @@ def test_no_file_imports_one_that_imports_it():
         return name if name in files or not name else file_of(name.rpartition(".")[0])
 
     graph = {name: set(map(file_of, imports(path))) - {""} for name, path in files.items()}
-    assert "codeclab.errors" in graph["codeclab.hub"]
+    assert "codeclab.errors" in graph["codeclab.storage.hub"]
     graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the files
 
 

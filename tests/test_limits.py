@@ -12,7 +12,7 @@ from tests import support
 
 UNDER_CAPS = """
 import json, resource, sys
-import codeclab.tokenizer, codeclab.corpus.job
+import codeclab.tokenizer, codeclab.corpus.job.driver
 from codeclab.cli import main
 
 codeclab.load("nano")  # JAX reserves its memory now

@@ -16,7 +16,7 @@ import soundfile
 from huggingface_hub import snapshot_download
 
 import codeclab
-from codeclab.files import cache_dir
+from codeclab.storage.files import cache_dir
 from worker import Worker, serve
 
 HERE = Path(__file__).resolve().parent

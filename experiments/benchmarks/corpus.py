@@ -21,18 +21,18 @@ import soundfile
 import soxr
 
 import codeclab
-from codeclab.corpus import shards
-from codeclab.corpus.listing import Listing
-from codeclab.corpus.names import LEVELS
-from codeclab.corpus.planning import make_plan
-from codeclab.corpus.settings import Settings
-from codeclab.files import atomic_path, cache_dir
+from codeclab.corpus.format import shards
+from codeclab.corpus.format.names import LEVELS
+from codeclab.corpus.inputs.listing import Listing
+from codeclab.corpus.inputs.settings import Settings
+from codeclab.corpus.job.planning import make_plan
 from codeclab.formats import audio
-from codeclab.formats.storage import Location
 from codeclab.runtime.engine import Runner
 from codeclab.runtime.tape import Chunk
 from codeclab.sources.base import SourceOptions
 from codeclab.sources.detect import open_source
+from codeclab.storage.files import atomic_path, cache_dir
+from codeclab.storage.locations import Location
 from common import RATE, load, main, ours, peer_command, report, speech, stand_in, take_turns
 from worker import Worker
 

@@ -24,13 +24,13 @@ import soundfile
 import soxr
 
 from codeclab.ahead import default_workers
-from codeclab.corpus.listing import Listing
-from codeclab.corpus.loading import Request
+from codeclab.corpus.inputs.decode_row import Request
+from codeclab.corpus.inputs.listing import Listing
+from codeclab.corpus.inputs.prefetch import Readers, Rows
 from codeclab.corpus.preparation.options import Preparation
-from codeclab.corpus.readers import Readers, Rows
-from codeclab.formats.scratch import Scratch
 from codeclab.sources.base import SourceOptions
 from codeclab.sources.detect import open_source
+from codeclab.storage.scratch import Scratch
 from common import RATE, describe_machine, report, speech, take_turns
 from slow_store import slow_store
 
@@ -153,7 +153,9 @@ def store(args: argparse.Namespace, work: Path) -> None:
             size = sum(path.stat().st_size for path in folder.iterdir())
             compare(f"{shards} {kind}", folder, size)
             if shards > 1:
-                with mock.patch("codeclab.sources.webdataset.shared_scratch", return_value=small):
+                with mock.patch(
+                    "codeclab.sources.shards.webdataset.shared_scratch", return_value=small
+                ):
                     compare(f"{shards} {kind}, too large to keep", folder, size)
 
         for name, seconds in (("talk.wav", 240), ("talk.flac", 1800), ("talk.mp3", 1800)):

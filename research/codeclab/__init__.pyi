@@ -6,11 +6,11 @@ from . import testing as testing
 from . import training as training
 from . import vision as vision
 from .corpus.api import tokenize
-from .corpus.export import export
-from .corpus.reader import open_corpus
+from .corpus.reading.corpus import open_corpus
+from .corpus.reading.export import export
 from .errors import CodeclabError, CodeclabWarning
-from .files import sample_speech
 from .formats.codes import Codes
+from .storage.files import sample_speech
 from .tokenizer import Tokenizer, load
 
 __version__: str

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from codeclab import display
+from codeclab.display import bars
 from codeclab.errors import CodeclabError
-from codeclab.files import sample_speech
 from codeclab.formats import audio
 from codeclab.layers.task import Streams
 from codeclab.models.networks import BaseEncoder, decoding_of, encoding_of
 from codeclab.runtime.mesh import arrange
+from codeclab.storage.files import sample_speech
 from codeclab.tokenizer import Tokenizer, load
 from codeclab.tokenizer.flax_codec import FlaxCodec
 
@@ -127,7 +127,7 @@ class _WholeClips:
     def expect_encoding(self, tok: Tokenizer, clips: Sequence[int]) -> None:
         """Of encoding those clips together."""
         blocks = ([self.waves[clip]] for clip in clips)
-        names, bar = ["latents", "codes"], display.Bar(False)
+        names, bar = ["latents", "codes"], bars.Bar(False)
         found = tok.codec.encode_clips(blocks, len(clips), tok.num_codebooks, bar, None, names)
         for index, _, outputs in found:
             self.expect_latents(clips[index], outputs["latents"])

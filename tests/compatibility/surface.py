@@ -10,7 +10,7 @@ RECORD = Path(__file__).with_name("surface.json")
 PARTS = "data", "evaluation", "layers", "models", "testing", "training", "vision"
 MODULES = ["codeclab"] + [f"codeclab.{part}" for part in PARTS]
 RETURNED = {  # classes that users get but do not make
-    "codeclab.corpus.reader": ["Corpus"],
+    "codeclab.corpus.reading.corpus": ["Corpus"],
     "codeclab.tokenizer.streams": ["Stream", "DecodeStream"],
 }
 MADE_BY_US = ("Corpus", "DecodeStream", "Loader", "PackedLoader", "Report", "Stream", "Tokenizer")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from codeclab.formats.storage import Location
+from codeclab.storage.locations import Location
 from tests import support
 
 RATE = 24000

@@ -4,14 +4,14 @@ import types
 
 import numpy as np
 
-from codeclab.corpus import shards
-from codeclab.corpus.listing import Listing
-from codeclab.corpus.planning import make_plan
-from codeclab.corpus.settings import Settings
+from codeclab.corpus.format import shards
+from codeclab.corpus.inputs.listing import Listing
+from codeclab.corpus.inputs.settings import Settings
+from codeclab.corpus.job.planning import make_plan
 from codeclab.formats.provenance import Provenance
-from codeclab.formats.storage import Location
 from codeclab.sources.base import SourceOptions
 from codeclab.sources.memory import MemorySource
+from codeclab.storage.locations import Location
 
 
 def write_corpus(path, fields, clips, shard_rows=100, weights="a"):

@@ -13,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeclab import CodeclabError, CodeclabWarning
-from codeclab.evaluation import Decoded, Report, clips, evaluate, optional, scoring, si_sdr
-from codeclab.evaluation.views import tables
+from codeclab.evaluation import Decoded, Report, evaluate, optional, si_sdr
+from codeclab.evaluation.inputs import clips
+from codeclab.evaluation.report import tables
+from codeclab.evaluation.scoring import batches
 from tests.evaluation.helpers import GAIN, Digits
 from tests.support import AUDIO, SPEECH
 
@@ -56,7 +58,7 @@ def test_use_and_agreement_are_pooled_over_frames(tmp_path):
 
 def test_each_clip_keeps_its_score_and_audio_across_batches(monkeypatch):
     monkeypatch.setattr(clips, "_BATCH_SECONDS", 8)
-    monkeypatch.setattr(scoring, "_EXAMPLE_SECONDS", 4)
+    monkeypatch.setattr(batches, "_EXAMPLE_SECONDS", 4)
     codec = Digits()
     report = quick(SPEECH, [codec, codec], codebooks=[2, 4], examples=3)
     assert [model.name for model in report.models] == ["digits", "digits #2"]

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import codeclab
-from codeclab import CodeclabError, display
+from codeclab import CodeclabError
+from codeclab.display import bars
 from codeclab.runtime import engine, programs, tape
 from codeclab.runtime.mesh import make_mesh
 from codeclab.tokenizer.flax_codec import FlaxCodec
@@ -75,7 +76,7 @@ def test_threads_drive_a_device_each_with_weights_that_are_copied_once(speech):
     def encode(device):
         mesh = make_mesh(f"cpu:{device}")
         lane = FlaxCodec(tok.codec.loaded, mesh)
-        [(_, _, found)] = lane.encode_clips([[clip]], 1, tok.num_codebooks, display.Bar(False))
+        [(_, _, found)] = lane.encode_clips([[clip]], 1, tok.num_codebooks, bars.Bar(False))
         return found["codes"], engine.Runner(tok.model, tok.model.encoding, mesh).weights
 
     with ThreadPoolExecutor(2) as pool:

@@ -6,7 +6,7 @@ import tarfile
 
 import numpy as np
 
-from codeclab.corpus.listing import Listing
+from codeclab.corpus.inputs.listing import Listing
 from codeclab.sources.base import SourceOptions
 from codeclab.sources.detect import open_source
 from tests.formats.audio.making import LONG, saved

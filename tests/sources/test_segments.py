@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 from codeclab import CodeclabError
 from codeclab.data.crops import CropSource
-from codeclab.evaluation.clips import Selection
-from codeclab.formats import audio, scratch
+from codeclab.evaluation.inputs.clips import Selection
+from codeclab.formats import audio
 from codeclab.formats.audio.decoders import open_decoder
 from codeclab.formats.audio.reading import read_decoder
-from codeclab.formats.scratch import Scratch
 from codeclab.sources import reader
+from codeclab.storage import scratch
+from codeclab.storage.scratch import Scratch
 from tests import support
 from tests.formats.audio.making import LONG, muxed, saved
 from tests.sources.making import CALL, TALK, assert_rows, opened, samples, write

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import codeclab
-from codeclab.escaping import printable
+from codeclab.display.escaping import printable
 
 if TYPE_CHECKING:
     from codeclab.tokenizer import Tokenizer

@@ -35,10 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from codeclab import files
     from codeclab.cli.outputs import pair_with_outputs
     from codeclab.formats import codes
     from codeclab.formats.audio import wave_file
+    from codeclab.storage import files
 
     def find(folder: Path) -> list[str]:
         return [name for name in files.find_files(folder) if name.lower().endswith(codes.SUFFIXES)]

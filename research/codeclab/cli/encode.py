@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from codeclab import display
     from codeclab.cli.outputs import pair_with_outputs
+    from codeclab.display import bars
     from codeclab.formats import audio, codes
 
     pairs = pair_with_outputs(
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
 
     codec = common.load_model(args).codec
     written = 0
-    with display.audio_bar(True, seconds) as bar:
+    with bars.audio_bar(True, seconds) as bar:
         for target, found in encode_files(codec, readable, args.codebooks, bar, common.say_error):
             written += 1
             frames, codebooks = found.shape

@@ -16,7 +16,7 @@ from codeclab.cli import common, source_options
 from codeclab.errors import CodeclabError
 
 if TYPE_CHECKING:
-    from codeclab.evaluation.systems import Count, SystemLike
+    from codeclab.evaluation.inputs.systems import Count, SystemLike
 
 _PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
 
@@ -200,7 +200,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _systems(listed: list[_Model | _Folder], args: argparse.Namespace) -> dict[str, "SystemLike"]:
-    from codeclab.evaluation.systems import Decoded, Unloaded
+    from codeclab.evaluation.inputs.systems import Decoded, Unloaded
 
     systems: dict[str, SystemLike] = {}
     for given in listed:
@@ -220,7 +220,7 @@ def _systems(listed: list[_Model | _Folder], args: argparse.Namespace) -> dict[s
 
 def run(args: argparse.Namespace) -> int:
     from codeclab.evaluation import evaluate
-    from codeclab.evaluation.outputs import report_files
+    from codeclab.evaluation.scoring.outputs import report_files
 
     complain = common.failure_reporter()
     given = args.systems or [_model("qwen")]

@@ -12,7 +12,7 @@ import codeclab
 from codeclab.cli import common
 
 if TYPE_CHECKING:
-    from codeclab.corpus.reader import Corpus
+    from codeclab.corpus.reading.corpus import Corpus
 
 
 def _size(text: str) -> float:

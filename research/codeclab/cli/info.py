@@ -25,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from codeclab.corpus.layout import PLAN_FILE
+    from codeclab.corpus.format.layout import PLAN_FILE
     from codeclab.formats.codes import SUFFIXES
-    from codeclab.formats.storage import Location, is_url
+    from codeclab.storage.locations import Location, is_url
 
     if Path(args.what).suffix.lower() in SUFFIXES:
         common.print_facts(_codes(args.what, args.codebooks))
@@ -64,8 +64,8 @@ def _codes(path: str, codebooks: int | None) -> dict[str, object]:
 
 
 def _corpus(path: str) -> dict[str, object]:
-    from codeclab.corpus.quality import count_suspect_rows
-    from codeclab.evaluation.usage import codebook_use
+    from codeclab.corpus.reading.quality import count_suspect_rows
+    from codeclab.evaluation.report.usage import codebook_use
 
     corpus = codeclab.open_corpus(path, unfinished=True)
     failures = corpus.failures

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from codeclab.errors import CodeclabError
-from codeclab.files import check_not_inputs, check_writable
 from codeclab.formats.audio.reading import is_pipe
+from codeclab.storage.files import check_not_inputs, check_writable
 
 
 def pair_with_outputs(

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from codeclab.corpus.finetuning import prepare_data
+    from codeclab.compat.prepare_data import prepare_data
 
     summary = prepare_data(
         args.source,

@@ -53,6 +53,6 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 
 def keywords(args: argparse.Namespace) -> dict[str, str | None]:
     """The source's flags as the keyword arguments that the library takes."""
-    from codeclab.sources.roles import SourceOptions
+    from codeclab.sources.options import SourceOptions
 
     return {field.name: getattr(args, field.name) for field in dataclasses.fields(SourceOptions)}

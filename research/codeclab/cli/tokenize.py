@@ -13,8 +13,8 @@ import codeclab
 from codeclab.cli import common, source_options
 
 if TYPE_CHECKING:
-    from codeclab.corpus.estimate import Estimate
-    from codeclab.corpus.settings import Summary
+    from codeclab.corpus.inputs.settings import Summary
+    from codeclab.corpus.job.dry_run import Estimate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from codeclab.corpus.estimate import Estimate
+    from codeclab.corpus.job.dry_run import Estimate
 
     result = codeclab.tokenize(
         args.source,

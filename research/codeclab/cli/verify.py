@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from codeclab.tokenizer.verify import verify
+    from codeclab.compat.verify import verify
 
     failures = 0
     for verdict, text in verify(

@@ -7,22 +7,23 @@ from typing import Literal
 
 from codeclab import hosts
 from codeclab.checks import brief, whole_number
-from codeclab.corpus import destination, estimate, origin
-from codeclab.corpus.estimate import Estimate
-from codeclab.corpus.folder import CorpusFolder
-from codeclab.corpus.job import Job
-from codeclab.corpus.listing import Listing
+from codeclab.corpus.format.shards import Failure
+from codeclab.corpus.inputs.listing import Listing
+from codeclab.corpus.inputs.settings import Settings, Summary
+from codeclab.corpus.job import destination
+from codeclab.corpus.job.driver import Job
+from codeclab.corpus.job.dry_run import Estimate, estimate
+from codeclab.corpus.job.streams import Stream, tokenize_stream
 from codeclab.corpus.preparation.options import Preparation, Transform
-from codeclab.corpus.reader import Corpus, opened_if_corpus
-from codeclab.corpus.settings import Settings, Summary
-from codeclab.corpus.shards import Failure
-from codeclab.corpus.streams import Stream, tokenize_stream
+from codeclab.corpus.reading import as_source
+from codeclab.corpus.reading.corpus import Corpus, opened_if_corpus
+from codeclab.corpus.reading.folder import CorpusFolder
 from codeclab.errors import CodeclabError, warn
-from codeclab.files import PathLike
-from codeclab.formats.storage import Location
 from codeclab.runtime.mesh import MeshLike
 from codeclab.sources import api as sources
 from codeclab.sources.base import Source
+from codeclab.storage.files import PathLike
+from codeclab.storage.locations import Location
 from codeclab.tokenizer import Tokenizer, load
 
 
@@ -116,7 +117,7 @@ def tokenize(
         update=update or prune,
         prune=prune,
         trust_version_1=trust_version_1,
-        origin=origin.origin_of(source, options),
+        origin=as_source.origin_of(source, options),
     )
     if settings.latents and channels == "separate":
         raise CodeclabError("latents: are written for one channel; leave out channels='separate'")
@@ -135,7 +136,7 @@ def tokenize(
         kept = codec.codebooks_kept(num_codebooks)
         settings = dataclasses.replace(settings, num_codebooks=kept)
     if dry_run:
-        return estimate.dry_run(
+        return estimate(
             codec, listing, stored, folder, settings, on_failure or _ignore, is_stream=bool(stream)
         )
 

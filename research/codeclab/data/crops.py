@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from codeclab.corpus.reader import opened_if_corpus
+from codeclab.corpus.reading.corpus import opened_if_corpus
 from codeclab.data.fingerprint import fingerprint
 from codeclab.data.loader import ENDLESS, Batch, Batches, LoaderOptions, ResumableLoader
 from codeclab.data.order import random_bits

@@ -17,11 +17,11 @@ from codeclab.checks import brief, whole_number
 from codeclab.data.collate import CODES, LATENTS, Kind, Sample
 from codeclab.data.manifest import check_text, find_latent, read_manifest
 from codeclab.errors import CodeclabError, warn
-from codeclab.files import PathLike
 from codeclab.formats.latents.reader import open_latent
+from codeclab.storage.files import PathLike
 
 if TYPE_CHECKING:
-    from codeclab.corpus.reader import Corpus
+    from codeclab.corpus.reading.corpus import Corpus
 
 Item = dict[str, Any]
 TextTokenizer = Callable[[str], ArrayLike]

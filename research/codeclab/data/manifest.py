@@ -8,7 +8,7 @@ from typing import Any
 
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError, one_line
-from codeclab.files import read_head
+from codeclab.storage.files import read_head
 
 
 def read_manifest(

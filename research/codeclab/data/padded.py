@@ -23,11 +23,11 @@ from codeclab.data.order import Order
 from codeclab.data.shapes import Shape, fit, resolve_shapes
 from codeclab.data.state import Position, State, digest_samples
 from codeclab.errors import CodeclabError, warn
-from codeclab.files import PathLike
 from codeclab.runtime.buffers import BufferPool
+from codeclab.storage.files import PathLike
 
 if TYPE_CHECKING:
-    from codeclab.corpus.reader import Corpus
+    from codeclab.corpus.reading.corpus import Corpus
 
 
 def build_dataloader(

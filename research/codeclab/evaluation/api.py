@@ -6,25 +6,27 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from codeclab import display
 from codeclab.checks import whole_number
-from codeclab.corpus.reader import opened_if_corpus
+from codeclab.corpus.reading.corpus import opened_if_corpus
+from codeclab.display import bars
 from codeclab.errors import CodeclabError, warn
-from codeclab.evaluation import clips, optional, outputs, systems
-from codeclab.evaluation.labels import FileLabels, ModelLabels
-from codeclab.evaluation.matching import ClipNames
+from codeclab.evaluation import optional
+from codeclab.evaluation.inputs import clips, systems
+from codeclab.evaluation.inputs.labels import FileLabels, ModelLabels
+from codeclab.evaluation.inputs.matching import ClipNames
+from codeclab.evaluation.inputs.systems import Counts, Decoded, System, SystemLike, TokenizerSystem
 from codeclab.evaluation.metrics import registry
 from codeclab.evaluation.metrics.base import Metric
 from codeclab.evaluation.metrics.registry import MetricLike
 from codeclab.evaluation.records import ORIGINAL
-from codeclab.evaluation.report import Report
-from codeclab.evaluation.scoring import Scorer
-from codeclab.evaluation.systems import Counts, Decoded, System, SystemLike, TokenizerSystem
-from codeclab.evaluation.table import Row, ScoreTable
-from codeclab.evaluation.workers import Workers
-from codeclab.files import PathLike
+from codeclab.evaluation.report.report import Report
+from codeclab.evaluation.scoring import outputs
+from codeclab.evaluation.scoring.batches import Scorer
+from codeclab.evaluation.scoring.table import Row, ScoreTable
+from codeclab.evaluation.scoring.workers import Workers
 from codeclab.hosts import usable_cores
 from codeclab.sources import api as sources
+from codeclab.storage.files import PathLike
 
 if TYPE_CHECKING:
     from codeclab.evaluation.metrics.words import Asr
@@ -146,7 +148,7 @@ def evaluate(
                     table.failures.append(cause)
                     on_failure(cause)
 
-                with display.Bar(progress, total=count, desc="scoring", unit=" clips") as bar:
+                with bars.Bar(progress, total=count, desc="scoring", unit=" clips") as bar:
                     for batch in selection.batches(rates | {rate}, fail):
                         scorer.add(table, batch)
                         bar.update(len(table.clips) + len(table.failures) - bar.n)

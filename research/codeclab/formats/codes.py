@@ -11,10 +11,10 @@ import numpy as np
 
 from codeclab import levels
 from codeclab.errors import CodeclabError, one_line
-from codeclab.files import PathLike, atomic_write, read_head
 from codeclab.formats import rvq_file
 from codeclab.formats.arrays import as_array
 from codeclab.formats.provenance import Provenance, check_version
+from codeclab.storage.files import PathLike, atomic_write, read_head
 
 FORMAT_VERSION = 1
 SUFFIXES = (".npz", ".npy", ".rvq")

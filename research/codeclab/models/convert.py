@@ -5,10 +5,10 @@ from pathlib import Path
 from flax import nnx
 
 from codeclab.errors import CodeclabError
-from codeclab.files import PathLike, atomic_path, check_writable
 from codeclab.models.base import Decoder, Encoder
 from codeclab.models.family import Component, Family, Network, Writer
 from codeclab.models.registry import open_model
+from codeclab.storage.files import PathLike, atomic_path, check_writable
 from codeclab.weights.table import on_host
 from codeclab.weights.writing import FileType
 

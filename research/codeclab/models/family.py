@@ -12,9 +12,9 @@ from flax import nnx
 
 from codeclab.checks import whole_number
 from codeclab.errors import CodeclabError, warn
-from codeclab.files import read_json_object
 from codeclab.layers.linear import Precision
 from codeclab.models.base import Decoder, Encoder, Windowed
+from codeclab.storage.files import read_json_object
 from codeclab.weights import table
 from codeclab.weights.checkpoint import CONFIG, Checkpoint
 from codeclab.weights.settings import WINDOW

@@ -8,7 +8,7 @@ import types
 from pathlib import Path
 
 from codeclab.errors import CodeclabError, one_line
-from codeclab.files import read_head
+from codeclab.storage.files import read_head
 
 ENTRY_POINT_GROUP = "codeclab.models"
 

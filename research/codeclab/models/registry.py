@@ -7,7 +7,6 @@ from collections.abc import Callable
 from flax import nnx
 
 from codeclab.errors import CodeclabError
-from codeclab.files import PathLike
 from codeclab.layers.linear import Precision
 from codeclab.models.base import Decoder, Encoder
 from codeclab.models.dac.names import DAC
@@ -21,6 +20,7 @@ from codeclab.models.qwen.config import QwenConfig
 from codeclab.models.qwen.family import QWEN
 from codeclab.models.s3.names import S3
 from codeclab.models.snac.names import SNAC
+from codeclab.storage.files import PathLike
 from codeclab.weights.checkpoint import CONFIG, Checkpoint, open_checkpoint
 
 BUILT_IN = QWEN, MIMI, DAC, NANO, NANO_VARIANT, SNAC, S3

@@ -10,8 +10,6 @@ import traceback
 from pathlib import Path
 
 from codeclab.errors import CodeclabError, one_line
-from codeclab.files import atomic_write, check_writable, is_hidden
-from codeclab.locks import file_lock
 from codeclab.runs import cluster, configs
 from codeclab.runs.code import EXPERIMENT_COPY, MODULE_COPIES, edited_file
 from codeclab.runs.experiment import Experiment, describe
@@ -27,6 +25,8 @@ from codeclab.runs.folder import (
     as_json,
     write_record,
 )
+from codeclab.storage.files import atomic_write, check_writable, is_hidden
+from codeclab.storage.locks import file_lock
 from codeclab.weights.checkpoint import CHECKPOINTS
 
 _TRACEBACK_FILE = "traceback.txt"

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from codeclab.display.escaping import printable
 from codeclab.errors import CodeclabError
-from codeclab.escaping import printable
-from codeclab.evaluation.views import drawing
-from codeclab.files import PathLike
+from codeclab.evaluation.report import drawing
 from codeclab.runs import reports
 from codeclab.runs.folder import FAILED, Run
 from codeclab.runs.metrics import Row
 from codeclab.runs.reports import group_by_setting, is_seed, mean_and_std
+from codeclab.storage.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from codeclab.errors import CodeclabError, one_line
-from codeclab.files import PathLike, read_head
 from codeclab.runs import configs
 from codeclab.runs.code import EXPERIMENT_COPY, MODULE_COPIES, imported_files
+from codeclab.storage.files import PathLike, read_head
 
 Sweep = Mapping[str, Iterable[object]] | Sequence[Mapping[str, object]]
 _MOST_RUNS = 10_000

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from codeclab.checks import whole_number
-from codeclab.display import facts_html
+from codeclab.display.escaping import spreadsheet_text
+from codeclab.display.pages import facts_html
 from codeclab.errors import CodeclabError
-from codeclab.escaping import spreadsheet_text
-from codeclab.files import PathLike, atomic_write, read_json_object
 from codeclab.formats.provenance import check_version
-from codeclab.locks import BusyError
 from codeclab.runs import cluster
 from codeclab.runs.metrics import MetricsLog, Row, write_audio
+from codeclab.storage.files import PathLike, atomic_write, read_json_object
+from codeclab.storage.locks import BusyError
 
 if TYPE_CHECKING:
     import pandas

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from codeclab.errors import unwritable
-from codeclab.files import atomic_write
+from codeclab.storage.files import atomic_write
 
 if TYPE_CHECKING:
     from tensorboardX.event_file_writer import EventsWriter

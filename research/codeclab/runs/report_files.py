@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from codeclab.errors import CodeclabError, warn
 from codeclab.evaluation import optional
-from codeclab.evaluation.views import drawing
-from codeclab.files import PathLike, atomic_write
+from codeclab.evaluation.report import drawing
 from codeclab.runs import curves, reports
 from codeclab.runs.folder import write_csv
+from codeclab.storage.files import PathLike, atomic_write
 
 if TYPE_CHECKING:
     import pandas

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codeclab.errors import CodeclabError
-from codeclab.files import PathLike, is_hidden
 from codeclab.runs.folder import FAILED, FINISHED, RUN_FILE, Run, escaped
 from codeclab.runs.metrics import Row
+from codeclab.storage.files import PathLike, is_hidden
 
 if TYPE_CHECKING:
     import pandas

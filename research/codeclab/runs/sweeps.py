@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from codeclab.errors import CodeclabError, warn
-from codeclab.files import PathLike, check_writable
 from codeclab.hosts import find_part
-from codeclab.locks import BusyError
 from codeclab.runs import cluster, configs, reports
 from codeclab.runs.attempt import OtherRunError, PlannedRun
 from codeclab.runs.experiment import Experiment, Sweep
 from codeclab.runs.folder import FINISHED, Run
+from codeclab.storage.files import PathLike, check_writable
+from codeclab.storage.locks import BusyError
 
 if TYPE_CHECKING:
     import pandas

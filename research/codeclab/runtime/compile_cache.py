@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from codeclab.files import cache_dir
+from codeclab.storage.files import cache_dir
 
 _MOST_BYTES = 2 << 30
 _WRITING_SECONDS = 60  # a younger entry may still be growing, in another process

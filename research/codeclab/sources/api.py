@@ -9,12 +9,12 @@ from typing import Any, Protocol, runtime_checkable
 
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError
-from codeclab.files import PathLike
 from codeclab.formats.audio.reading import is_audio_name
-from codeclab.formats.storage import Location
 from codeclab.sources import detect
 from codeclab.sources.base import Row, Source, SourceOptions
 from codeclab.sources.memory import MemorySource, Rows, undecoded
+from codeclab.storage.files import PathLike
+from codeclab.storage.locations import Location
 
 
 @runtime_checkable

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from codeclab.ahead import in_parallel
 from codeclab.errors import CodeclabError
+from codeclab.sources.options import SourceOptions
 from codeclab.sources.paths import Folder, SearchPath, is_path
 from codeclab.sources.reader import Reader
-from codeclab.sources.roles import SourceOptions
 from codeclab.sources.rows import Audio, Home, Row
 from codeclab.sources.unused import Unused
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from codeclab.errors import CodeclabError
 from codeclab.sources.base import Row, Source
-from codeclab.sources.roles import ROLES
+from codeclab.sources.options import ROLES
 from codeclab.sources.text import RECIPES, is_sentence
 from codeclab.sources.times import is_blank
 from codeclab.sources.unused import AUDIO, MANIFEST, SHARD, TRANSCRIPT, kind_of

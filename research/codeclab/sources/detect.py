@@ -4,20 +4,22 @@ import re
 from collections.abc import Collection
 
 from codeclab.errors import CodeclabError, unless_bad_input
-from codeclab.files import PathLike
 from codeclab.formats.audio.reading import is_audio_name
-from codeclab.formats.storage import Location, is_url
-from codeclab.sources import lhotse, tar_manifests, text
+from codeclab.sources import text
 from codeclab.sources.base import Source, SourceOptions
-from codeclab.sources.folder import AudioFolder
-from codeclab.sources.joined import JoinedSource
-from codeclab.sources.json_rows import JsonManifest, MoshiManifest
-from codeclab.sources.kaldi import KaldiManifest
-from codeclab.sources.parquet import TABLE_MARKS, TableShards
+from codeclab.sources.folders.audio import AudioFolder
+from codeclab.sources.folders.joined import JoinedSource
+from codeclab.sources.manifests import lhotse
+from codeclab.sources.manifests.json_rows import JsonManifest, MoshiManifest
+from codeclab.sources.manifests.kaldi import KaldiManifest
+from codeclab.sources.manifests.tables import FairseqManifest, TableManifest
 from codeclab.sources.paths import Folder, SearchPath
-from codeclab.sources.tables import FairseqManifest, TableManifest
+from codeclab.sources.shards import tar_manifests
+from codeclab.sources.shards.parquet import TABLE_MARKS, TableShards
+from codeclab.sources.shards.webdataset import TarShards
 from codeclab.sources.unused import METADATA, SHARD, kind_of, leave, walk_source
-from codeclab.sources.webdataset import TarShards
+from codeclab.storage.files import PathLike
+from codeclab.storage.locations import Location, is_url
 
 _USUAL_MANIFESTS = ("wav.scp", "metadata.jsonl", "metadata.csv")
 _TABLES = (".parquet", ".arrow")

@@ -12,12 +12,12 @@ import xxhash
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError, one_line
 from codeclab.formats.arrays import as_array, is_json, plain
-from codeclab.formats.storage import Location
 from codeclab.sources.base import Source, SourceOptions
+from codeclab.sources.options import rate_beside
 from codeclab.sources.paths import Folder, is_path
-from codeclab.sources.roles import rate_beside
 from codeclab.sources.rows import Audio, Row, Samples
 from codeclab.sources.times import is_blank
+from codeclab.storage.locations import Location
 
 _BYTES = bytes | bytearray | memoryview
 _NAME = "the rows in memory"

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 from codeclab.errors import CodeclabError, unreadable
 from codeclab.formats.audio.reading import is_pipe
-from codeclab.formats.storage import Location, is_url
-from codeclab.sources.remote import StoredFile
 from codeclab.sources.rows import Audio, Cache, Home
+from codeclab.storage.locations import Location, is_url
+from codeclab.storage.remote import StoredFile
 
 _FETCHED_WHOLE = 8 << 20  # bytes
 _ROOT_MARK = re.compile(r"^(\{data_root\}|\$data_root)/")  # SpeechBrain's

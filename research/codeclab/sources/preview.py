@@ -1,7 +1,7 @@
 """A source's rows as they are understood, so that a user sees a misreading at once."""
 
+from codeclab.display.escaping import printable
 from codeclab.errors import unless_bad_input
-from codeclab.escaping import printable
 from codeclab.sources.base import Row, Source
 
 _LONGEST_TEXT = 60

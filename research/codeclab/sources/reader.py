@@ -9,15 +9,15 @@ import numpy as np
 import xxhash
 
 from codeclab.errors import CodeclabError
-from codeclab.files import read_error
 from codeclab.formats.audio.decoders import ArrayDecoder, Decoder, open_decoder
 from codeclab.formats.audio.reading import WHOLE, Segment, read_decoder
 from codeclab.formats.audio.recording import Recording
 from codeclab.sources import text
+from codeclab.sources.options import TIME_ROLES, SourceOptions
 from codeclab.sources.paths import Folder
-from codeclab.sources.roles import TIME_ROLES, SourceOptions
 from codeclab.sources.rows import Audio, Cache, Row, Samples, open_held
 from codeclab.sources.times import ROUNDING_SECONDS, Times, to_channels
+from codeclab.storage.files import read_error
 
 _NEAR_START_SECONDS = 10  # decoding up to here costs about as much as a seek
 _SEEKABLE = (".wav", ".flac", ".w64", ".rf64", ".aif", ".aiff", ".au", ".sph")

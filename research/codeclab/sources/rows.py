@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from codeclab.sources.remote import StoredFile
+from codeclab.storage.remote import StoredFile
 
 T = TypeVar("T")
 

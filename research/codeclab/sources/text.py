@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from codeclab.errors import CodeclabError, one_line
-from codeclab.files import check_head, read_error
-from codeclab.formats.storage import Location
+from codeclab.storage.files import check_head, read_error
+from codeclab.storage.locations import Location
 
 LONGEST_ROW = 16 << 20  # characters
 RECIPES = 'yield the rows from Python, as under "Other layouts" in docs/sources.md'

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from codeclab.formats.storage import Location
+from codeclab.storage.locations import Location
 
 AUDIO, TRANSCRIPT, MANIFEST, SHARD = "audio", "transcript", "manifest", "shard"
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".parquet", ".arrow")

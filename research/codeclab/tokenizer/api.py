@@ -12,11 +12,11 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from codeclab import display, levels
+from codeclab import levels
 from codeclab.ahead import read_ahead, reader_threads
 from codeclab.checks import whole_number
+from codeclab.display import bars, pages
 from codeclab.errors import CodeclabError
-from codeclab.files import PathLike
 from codeclab.formats import audio as audio_io
 from codeclab.formats.arrays import as_array
 from codeclab.formats.codes import Codes
@@ -31,6 +31,7 @@ from codeclab.models.networks import LARGEST_SEED
 from codeclab.models.registry import UnknownModelError
 from codeclab.runtime import engine
 from codeclab.runtime.mesh import MeshLike
+from codeclab.storage.files import PathLike
 from codeclab.tokenizer import decoder_input, passes
 from codeclab.tokenizer.codec import Codec, DecoderInput
 from codeclab.tokenizer.decoder_input import Layout
@@ -286,7 +287,7 @@ class Tokenizer:
             facts["encoder"] = f"{size:,} numbers, {facts['encoder']}"
             shape = " x ".join(map(str, self.mesh.devices.shape))
             facts["devices"] = f"{shape} {self.mesh.devices.flat[0].platform}"
-        return display.facts_html(f"Tokenizer {made_by.architecture}", facts)
+        return pages.facts_html(f"Tokenizer {made_by.architecture}", facts)
 
     def encode(
         self,
@@ -305,7 +306,7 @@ class Tokenizer:
             progress: Whether long work shows a bar.
         """
         clip = audio_io.read(audio, sample_rate, self.sample_rate)
-        with display.audio_bar(progress, audio_io.seconds(audio, sample_rate)) as bar:
+        with bars.audio_bar(progress, audio_io.seconds(audio, sample_rate)) as bar:
             [(_, codes)] = passes.encode_clips(self.codec, [clip], 1, num_codebooks, bar)
         return codes
 
@@ -341,7 +342,7 @@ class Tokenizer:
         # Long clips go first, so that the rows of a batch run out at about the same time.
         seconds = list(map(audio_io.seconds, audios, rates))
         order = sorted(range(len(clips)), key=lambda i: -seconds[i])
-        with display.audio_bar(progress, sum(seconds)) as bar, reader_threads() as pool:
+        with bars.audio_bar(progress, sum(seconds)) as bar, reader_threads() as pool:
             read = read_ahead((clips[i] for i in order), self.sample_rate, pool)
             found = passes.encode_clips(self.codec, read, len(clips), num_codebooks, bar)
             by_index = {order[at]: codes for at, codes in found}
@@ -511,7 +512,7 @@ class Tokenizer:
         waves = [np.zeros(clip.samples, np.float32) for clip in clips]
         filled = [0] * len(clips)
         self.codec.check_decoder()
-        with display.audio_bar(progress, sum(map(len, waves)) / self.output_rate) as bar:
+        with bars.audio_bar(progress, sum(map(len, waves)) / self.output_rate) as bar:
             for index, piece in passes.decode_pieces(self.codec, clips, bar, seed):
                 waves[index][filled[index] :][: len(piece)] = piece
                 filled[index] += len(piece)
@@ -519,7 +520,7 @@ class Tokenizer:
 
     def _activations(self, audio: Audio, rate: int | None, *names: str) -> tuple[np.ndarray, ...]:
         clip = audio_io.read(audio, rate, self.sample_rate)
-        with display.audio_bar(True, audio_io.seconds(audio, rate)) as bar:
+        with bars.audio_bar(True, audio_io.seconds(audio, rate)) as bar:
             [(_, _, found)] = self.codec.encode_clips(
                 [clip], 1, self.num_codebooks, bar, None, names
             )

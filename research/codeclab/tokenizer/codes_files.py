@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from codeclab import display
+from codeclab.display import bars
 from codeclab.errors import CodeclabError
 from codeclab.formats import audio
 from codeclab.formats.audio import wave_file
@@ -24,7 +24,7 @@ def encode_files(
     codec: Codec,
     pairs: Sequence[tuple[Path, Path]],
     num_codebooks: int | None,
-    bar: display.Bar,
+    bar: bars.Bar,
     failed: Callable[[CodeclabError], None],
 ) -> Iterator[tuple[Path, Codes]]:
     """Each audio file's codes, once they are in its target. The others go on past a fault."""
@@ -72,7 +72,7 @@ def decode_file(
     layout = layout or decoder_input.default_layout(codec, [codes], str(source))
     clip = decoder_input.from_codes(codec, codes, str(source), layout, keep=num_codebooks)
     seconds = clip.samples / codec.output_rate
-    with display.audio_bar(True, seconds) as bar:
+    with bars.audio_bar(True, seconds) as bar:
         pieces = (wave for _, wave in passes.decode_pieces(codec, [clip], bar))
         wave_file.write_audio(target, pieces, codec.output_rate, clip.samples)
     return seconds

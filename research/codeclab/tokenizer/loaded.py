@@ -12,7 +12,6 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from codeclab.errors import CodeclabError
-from codeclab.files import PathLike
 from codeclab.formats.provenance import Provenance
 from codeclab.layers.linear import Precision
 from codeclab.models.base import Decoder, Encoder, Windowed
@@ -21,6 +20,7 @@ from codeclab.models.networks import BaseDecoder
 from codeclab.models.registry import family_of_modules, open_model
 from codeclab.runtime.compile_cache import enable_compile_cache
 from codeclab.runtime.mesh import MeshLike, make_mesh, place
+from codeclab.storage.files import PathLike
 from codeclab.weights import table
 from codeclab.weights.checkpoint import Checkpoint, lasting_name
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from codeclab.ahead import read_ahead, reader_threads
-from codeclab.display import Bar
+from codeclab.display.bars import Bar
 from codeclab.errors import CodeclabError
 from codeclab.formats.codes import Codes
 from codeclab.tokenizer.codec import Blocks, Codec, DecoderInput, OnFailure, Progress

@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 
 from codeclab.errors import CodeclabError, install_extra, one_line
-from codeclab.files import PathLike
 from codeclab.formats.provenance import Provenance
 from codeclab.runtime.mesh import MeshLike
+from codeclab.storage.files import PathLike
 from codeclab.tokenizer.functions import FunctionCodec
 from codeclab.weights.checkpoint import WEIGHTS, Checkpoint, lasting_name, open_checkpoint
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from codeclab import hub
 from codeclab.checks import brief, whole_number
 from codeclab.errors import CodeclabError, refuse_if
-from codeclab.files import PathLike, read_json_object
+from codeclab.storage import hub
+from codeclab.storage.files import PathLike, read_json_object
 from codeclab.vision.checks import per_channel
 
 Fields = dict[str, Any]

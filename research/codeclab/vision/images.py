@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from codeclab.errors import CodeclabError, one_line, warn
-from codeclab.files import PathLike, read_head
+from codeclab.storage.files import PathLike, read_head
 from codeclab.vision.colour import to_rgb
 
 

@@ -12,8 +12,8 @@ from PIL import Image
 
 from codeclab.checks import whole_number
 from codeclab.errors import CodeclabError, one_line
-from codeclab.files import PathLike
 from codeclab.hosts import usable_cores
+from codeclab.storage.files import PathLike
 from codeclab.vision.checks import per_channel
 from codeclab.vision.config import model_fields, pretrained_fields
 from codeclab.vision.drawing import draw_cells

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from codeclab import hub
 from codeclab.errors import CodeclabError, refuse_if
-from codeclab.files import ASSETS, PathLike, read_head, read_json_object
+from codeclab.storage import hub
+from codeclab.storage.files import ASSETS, PathLike, read_head, read_json_object
 from codeclab.weights.tensors import (
     GgufFile,
     SafetensorsFile,

@@ -13,9 +13,9 @@ import numpy as np
 import safetensors
 
 from codeclab.errors import CodeclabError, one_line
-from codeclab.files import read_head
 from codeclab.formats.latents import torch_pt
 from codeclab.formats.latents.stored_tensor import FLOAT_TYPES, StoredTensor, naming_errors, stamp
+from codeclab.storage.files import read_head
 
 
 class TensorFile(abc.ABC):

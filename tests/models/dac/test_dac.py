@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import codeclab
-from codeclab import CodeclabError, display
+from codeclab import CodeclabError
 from codeclab.data import build_dataloader
+from codeclab.display import bars
 from codeclab.formats.latents.reader import read_latent
 from codeclab.layers.snake import sin_squared
 from tests import support
@@ -29,7 +30,7 @@ def assert_close(ours, theirs, tolerance):
 
 def continuous(tok, clips):
     found = tok.codec.encode_clips(
-        ([c] for c in clips), len(clips), 1, display.Bar(False), None, ["latents"]
+        ([c] for c in clips), len(clips), 1, bars.Bar(False), None, ["latents"]
     )
     return [outputs["latents"] for _, _, outputs in sorted(found, key=lambda item: item[0])]
 

@@ -6,8 +6,8 @@ import soundfile
 
 import codeclab
 from codeclab import evaluation
-from codeclab.files import ASSETS
 from codeclab.models import NanoConfig
+from codeclab.storage.files import ASSETS
 
 CLIP = codeclab.sample_speech() / "austen-1.flac"
 WAVE = soundfile.read(CLIP, dtype="float32")[0]

@@ -108,7 +108,9 @@ def test_chatterboxs_file_by_path_folder_and_alias(s3, tensors, tmp_path, monkey
     save_file(
         stored | dict.fromkeys(others, np.ones(3, np.float32)), tmp_path / "s3gen.safetensors"
     )
-    monkeypatch.setattr("codeclab.hub.fetch", support.hub_of("ResembleAI/chatterbox", tmp_path))
+    monkeypatch.setattr(
+        "codeclab.storage.hub.fetch", support.hub_of("ResembleAI/chatterbox", tmp_path)
+    )
     for name in (tmp_path / "s3gen.safetensors", tmp_path, "s3", "ResembleAI/chatterbox"):
         assert codeclab.load(name, mesh=1).provenance == s3.provenance
 

@@ -131,7 +131,9 @@ def test_the_published_files_and_their_alias(tmp_path, monkeypatch):
     tensors = {k: torch.tensor(x) for k, x in load_file(source / "model.safetensors").items()}
     torch.save(tensors, tmp_path / "pytorch_model.bin")
     (tmp_path / "config.json").write_text(json.dumps(oracles.SNAC["snac-tiny"]))
-    monkeypatch.setattr("codeclab.hub.fetch", support.hub_of("hubertsiuzdak/snac_24khz", tmp_path))
+    monkeypatch.setattr(
+        "codeclab.storage.hub.fetch", support.hub_of("hubertsiuzdak/snac_24khz", tmp_path)
+    )
     assert codeclab.load("snac", mesh=1).provenance == loaded().provenance
 
 

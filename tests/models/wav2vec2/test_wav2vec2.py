@@ -11,9 +11,9 @@ from flax import nnx
 
 from codeclab import CodeclabError, CodeclabWarning
 from codeclab.evaluation import Recogniser, evaluate
-from codeclab.hub import HubUnreachableError
 from codeclab.models.wav2vec2 import network
 from codeclab.models.wav2vec2.config import Wav2Vec2Config
+from codeclab.storage.hub import HubUnreachableError
 from tests import support
 
 pytestmark = pytest.mark.quick_compiles

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codeclab.checks import brief
-from codeclab.corpus.names import GAIN, LEVELS, OFFSET
+from codeclab.corpus.format.names import GAIN, LEVELS, OFFSET
 from codeclab.corpus.preparation import levels, pauses
 from codeclab.corpus.preparation.options import Fields, Preparation, Transform, TransformError
 from codeclab.corpus.preparation.words import Transcript

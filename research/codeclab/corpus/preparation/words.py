@@ -9,7 +9,7 @@ from typing import NamedTuple
 from codeclab.corpus.preparation.options import Fields
 from codeclab.errors import CodeclabError
 from codeclab.formats.audio.reading import Segment, is_audio_name
-from codeclab.sources.roles import ROLES
+from codeclab.sources.options import ROLES
 
 _COLUMNS = ("words", "alignments", "word_times", "word_timestamps", "word_segments")
 _SLACK_SECONDS = 1.0  # aligners overshoot the end

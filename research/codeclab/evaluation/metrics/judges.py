@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from codeclab import hub
 from codeclab.errors import CodeclabError, one_line
 from codeclab.evaluation import optional
 from codeclab.evaluation.cache import digest
 from codeclab.evaluation.metrics.base import UnscorableError
-from codeclab.files import PathLike, read_json_object
+from codeclab.storage import hub
+from codeclab.storage.files import PathLike, read_json_object
 
 _SHORTEST_SECONDS = 0.5  # an x-vector's statistics need a few frames after its convolutions
 

@@ -20,10 +20,10 @@ from codeclab.evaluation.metrics import (
     words,
 )
 from codeclab.evaluation.metrics.base import Metric
-from codeclab.files import PathLike
+from codeclab.storage.files import PathLike
 
 if TYPE_CHECKING:
-    from codeclab.evaluation.recogniser import Recogniser
+    from codeclab.recognition.recogniser import Recogniser
     from codeclab.runtime.mesh import MeshLike
 
 _built_in = functools.partial(Metric, parallel=True, digest="built in")  # keys have the versions

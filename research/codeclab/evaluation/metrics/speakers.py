@@ -11,7 +11,7 @@ from codeclab.checks import brief, whole_number
 from codeclab.errors import CodeclabError
 from codeclab.evaluation.metrics import judges
 from codeclab.evaluation.metrics.base import Metric, UnscorableError, resample, titled
-from codeclab.files import PathLike
+from codeclab.storage.files import PathLike
 
 DEFAULT = "microsoft/wavlm-base-plus-sv"
 _REFERENCES_KEPT = 1024  # more than a batch holds

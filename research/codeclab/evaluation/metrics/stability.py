@@ -6,8 +6,8 @@ import numpy as np
 
 from codeclab.evaluation.metrics.base import EncodedClip
 from codeclab.evaluation.metrics.words import edits
-from codeclab.files import sample_speech
 from codeclab.formats import audio as audio_io
+from codeclab.storage.files import sample_speech
 
 SNR_DB = 20
 GAIN_DB = -6

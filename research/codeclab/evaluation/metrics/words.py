@@ -14,10 +14,10 @@ from codeclab.evaluation import optional
 from codeclab.evaluation.cache import digest
 from codeclab.evaluation.metrics import judges
 from codeclab.evaluation.metrics.base import Metric, UnscorableError, playable, resample, titled
-from codeclab.files import PathLike
+from codeclab.storage.files import PathLike
 
 if TYPE_CHECKING:
-    from codeclab.evaluation.recogniser import Recogniser
+    from codeclab.recognition.recogniser import Recogniser
     from codeclab.runtime.mesh import MeshLike
 
 Asr: TypeAlias = "PathLike | Recogniser | Callable[[np.ndarray, int], str] | None"
@@ -85,7 +85,7 @@ class Transcriber:
 
 
 def load_recogniser(asr: object, mesh: "MeshLike") -> "Recogniser":
-    from codeclab.evaluation.recogniser import DEFAULT, Recogniser  # which imports JAX
+    from codeclab.recognition.recogniser import DEFAULT, Recogniser  # which imports JAX
 
     if asr is None or isinstance(asr, str | os.PathLike):
         return Recogniser(DEFAULT if asr is None else asr, mesh=mesh)

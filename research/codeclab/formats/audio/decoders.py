@@ -8,10 +8,10 @@ from typing import BinaryIO, Protocol
 import numpy as np
 
 from codeclab.errors import CodeclabError
-from codeclab.files import check_head
 from codeclab.formats.audio import containers, faults, pcm
 from codeclab.formats.audio.sndfile import CLIP_BLOCK, SndfileDecoder
 from codeclab.formats.audio.views import spliced
+from codeclab.storage.files import check_head
 
 
 class Decoder(Protocol):

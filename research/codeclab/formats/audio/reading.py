@@ -13,10 +13,10 @@ import numpy as np
 import soxr
 
 from codeclab.errors import CodeclabError, warn
-from codeclab.files import PathLike, find_files, read_error
 from codeclab.formats.audio import pcm
 from codeclab.formats.audio.decoders import ArrayDecoder, Decoder, open_decoder
 from codeclab.formats.audio.faults import doubtful, no_samples
+from codeclab.storage.files import PathLike, find_files, read_error
 
 EXTENSIONS = frozenset(
     ".3gp .aac .ac3 .aif .aifc .aiff .amr .ape .au .avi .caf .flac .flv .m4a .m4b .m4v .mka .mkv "  # noqa: SIM905

@@ -8,7 +8,7 @@ import numpy as np
 
 from codeclab.formats.audio.decoders import Decoder
 from codeclab.formats.audio.pcm import BLOCK
-from codeclab.formats.scratch import Replay
+from codeclab.storage.scratch import Replay
 
 
 class Recording:

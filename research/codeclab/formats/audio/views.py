@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from codeclab.files import View
+from codeclab.storage.files import View
 
 
 class Guarded:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from codeclab.files import atomic_write
 from codeclab.formats.audio.views import Guarded
+from codeclab.storage.files import atomic_write
 
 SUFFIXES = (".wav", ".flac")
 _MOST_WAV_SAMPLES = 2**31 - 2**10  # of 16 bits, in a file whose sizes have 32

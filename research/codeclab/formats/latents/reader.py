@@ -11,7 +11,6 @@ import numpy as np
 import safetensors
 
 from codeclab.errors import one_line
-from codeclab.files import PathLike, check_head
 from codeclab.formats.latents import torch_pt
 from codeclab.formats.latents.stored_tensor import (
     FLOAT_TYPES,
@@ -21,6 +20,7 @@ from codeclab.formats.latents.stored_tensor import (
     naming_errors,
     stamp,
 )
+from codeclab.storage.files import PathLike, check_head
 
 __all__ = ["LatentFile", "open_latent", "read_latent"]
 

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from codeclab.errors import CodeclabError, unreadable
-from codeclab.files import PathLike
+from codeclab.storage.files import PathLike
 
 # Zero strides and compression let a few bytes stand for any number of values. Up to this many
 # (16,384 frames of 1,024 channels) are taken on trust; more must really be in the file.

@@ -10,10 +10,10 @@ import safetensors.numpy
 from flax import nnx
 
 from codeclab.errors import CodeclabError
-from codeclab.files import atomic_write
 from codeclab.formats.provenance import check_version
 from codeclab.models.lewm.config import PredictorSizes
 from codeclab.models.lewm.network import Predictor
+from codeclab.storage.files import atomic_write
 from codeclab.weights import table
 from codeclab.weights.tensors import SafetensorsFile
 

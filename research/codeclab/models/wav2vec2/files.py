@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from flax import nnx
 
 from codeclab.errors import CodeclabError
-from codeclab.files import PathLike, read_json_object
 from codeclab.layers.linear import Precision
 from codeclab.models.wav2vec2 import names
 from codeclab.models.wav2vec2.config import Wav2Vec2Config
 from codeclab.models.wav2vec2.network import Wav2Vec2
 from codeclab.models.wav2vec2.vocabulary import Vocabulary
+from codeclab.storage.files import PathLike, read_json_object
 from codeclab.weights import table
 from codeclab.weights.checkpoint import CONFIG, Checkpoint, open_checkpoint
 from codeclab.weights.settings import parse_config

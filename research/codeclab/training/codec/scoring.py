@@ -7,10 +7,10 @@ import warnings
 import numpy as np
 
 from codeclab import evaluation
-from codeclab.corpus.reader import opened_if_corpus
+from codeclab.corpus.reading.corpus import opened_if_corpus
 from codeclab.data.fingerprint import fingerprint
 from codeclab.errors import CodeclabError, CodeclabWarning, warn
-from codeclab.evaluation.clips import Selection
+from codeclab.evaluation.inputs.clips import Selection
 from codeclab.evaluation.records import Result
 from codeclab.runs.folder import Run
 from codeclab.sources.api import Speech, open_source

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from codeclab.errors import unreadable
-from codeclab.files import atomic_write, find_files
+from codeclab.storage.files import atomic_write, find_files
 
 FILE = "SHA256SUMS"
 

@@ -13,13 +13,13 @@ from typing import Any, Generic, NamedTuple, Protocol
 import numpy as np
 
 from codeclab.checks import whole_number
-from codeclab.display import Bar
+from codeclab.display.bars import Bar
 from codeclab.errors import CodeclabError
-from codeclab.files import PathLike
 from codeclab.runs import cluster
 from codeclab.runs.folder import Run, Stopped
 from codeclab.runs.reports import is_seed
 from codeclab.runtime.compile_cache import enable_compile_cache
+from codeclab.storage.files import PathLike
 from codeclab.training.loop.checkpoints import Checkpoints, Restored
 from codeclab.training.loop.config import LoopConfig
 from codeclab.training.loop.learner import Learner, Outcome, global_mesh

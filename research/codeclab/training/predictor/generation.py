@@ -8,10 +8,10 @@ import numpy as np
 
 from codeclab.checks import whole_number
 from codeclab.errors import CodeclabError, warn
-from codeclab.files import PathLike
 from codeclab.formats.audio.wave_file import SUFFIXES, write_audio
 from codeclab.models.lewm import files
 from codeclab.models.lewm.network import Predictor
+from codeclab.storage.files import PathLike
 from codeclab.tokenizer import Tokenizer, load
 
 _MOST_BYTES = 4096

@@ -7,18 +7,18 @@ import jax
 import numpy as np
 from flax import nnx
 
-from codeclab.corpus.layout import PLAN_FILE
-from codeclab.corpus.plan import Plan
+from codeclab.corpus.format.layout import PLAN_FILE
+from codeclab.corpus.format.plan import Plan
 from codeclab.data import TTSDataset, build_dataloader, collate_fn
 from codeclab.data.state import digest_samples
 from codeclab.errors import CodeclabError
-from codeclab.evaluation.clips import spread
-from codeclab.formats.storage import Location
+from codeclab.evaluation.inputs.clips import spread
 from codeclab.models.lewm import files
 from codeclab.models.lewm.network import Predictor
 from codeclab.runs import cluster
 from codeclab.runs.folder import Run
 from codeclab.runtime.compile_cache import enable_compile_cache
+from codeclab.storage.locations import Location
 from codeclab.training.loop.objective import Batch
 from codeclab.training.loop.trainer import global_mesh, train
 from codeclab.training.predictor.config import PredictorConfig

@@ -1,0 +1,87 @@
+"""One pass over a source that fixes a corpus's shards and columns before any audio is read."""
+
+import array
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from codeclab.corpus.format import shards
+from codeclab.corpus.format.columns import ColumnSurvey
+from codeclab.corpus.inputs.decode_row import row_hash
+from codeclab.corpus.inputs.prefetch import batches
+from codeclab.display import bars
+from codeclab.errors import CodeclabError
+from codeclab.sources.base import Row, Source, pick
+from codeclab.sources.checks import checked_rows
+from codeclab.sources.preview import describe
+
+_BATCH = 1024
+_ROWS_SHOWN = 3
+
+
+class Listing:
+    """What a pass over the source found. It holds 8 bytes for each row.
+
+    Attributes:
+        source: For a stream, its latest rows.
+        faults: How many rows are bad on their face.
+        started: When the pass began, as `time.time` gives it.
+    """
+
+    def __init__(self, source: Source, show_progress: bool = False) -> None:
+        """Raises if no row can be used, or if the rows look misread."""
+        self.started = time.time()
+        self.faults = 0
+        self._first_rows: list[Row] = []
+        self._hashes = array.array("Q")
+        self._digests: dict[int, list[str]] = {}  # by the rows in a shard
+        self._typed: dict[str, pa.DataType] = {}
+        self._survey = ColumnSurvey(source.name, self._typed)
+        self.add(source, checked_rows(source), show_progress)
+
+    def add(self, source: Source, rows: Iterator[Row], show_progress: bool = False) -> None:
+        """A stream is listed a window at a time."""
+        self.source = source
+        with bars.Bar(show_progress, desc="listing", unit=" rows") as bar:
+            for batch in batches(rows, _BATCH):
+                self._survey.add([row.fields for row in batch])
+                self._hashes.extend(map(row_hash, batch))
+                self.faults += sum(1 for row in batch if row.fault)
+                self._first_rows = self._first_rows or batch[:_ROWS_SHOWN]
+                bar.update(len(batch))
+        self._typed.update(source.arrow_types())
+
+    def __len__(self) -> int:
+        return len(self._hashes)
+
+    @property
+    def fields(self) -> list[pa.Field]:
+        return self._survey.fields()
+
+    def hashes(self, numbers: range) -> np.ndarray:
+        return np.array(self._hashes[numbers.start : numbers.stop], "<u8")
+
+    def digests(self, shard_rows: int) -> list[str]:
+        """Of each shard's rows. A stream asks after every shard, so the earlier ones are kept."""
+        known = self._digests.setdefault(shard_rows, [])
+        for start in range(len(known) * shard_rows, len(self), shard_rows):
+            known.append(shards.digest(self.hashes(range(start, start + shard_rows)).tobytes()))
+        return known.copy()
+
+    def first_rows(self) -> list[str]:
+        """A line for each: its audio, span, channel and text, as they were understood."""
+        return [describe(self.source, row) for row in self._first_rows]
+
+    def rows(self, spans: Sequence[range]) -> Iterator[list[Row]]:
+        """The rows of each of the rising `spans`, from one more scan. Refuses any that changed."""
+        rows = pick(self.source.scan(), spans)
+        for span in spans:
+            found = list(itertools.islice(rows, len(span)))
+            if list(map(row_hash, found)) != self.hashes(span).tolist():
+                raise CodeclabError(
+                    f"{self.source.name}: changed while it was being read; restore it and run again"
+                )
+            yield found

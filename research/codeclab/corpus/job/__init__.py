@@ -1,0 +1,1 @@
+"""The tokenize job: plan the shards, write each on an executor, and finish the corpus."""

@@ -1,0 +1,456 @@
+"""Reading a tokenized corpus, and views of it."""
+
+import bisect
+import functools
+import itertools
+import numbers
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+
+import numpy as np
+import pyarrow as pa
+
+from codeclab.checks import brief, whole_number
+from codeclab.corpus.format import columns
+from codeclab.corpus.format.layout import PLAN_FILE, present
+from codeclab.corpus.format.names import CODE_COLUMNS, CODES, OWN_COLUMNS, RIGHT_CODES, SAMPLES
+from codeclab.corpus.format.shards import RECORD, Failure, digest
+from codeclab.corpus.reading import as_source, saving, splitting, version1
+from codeclab.corpus.reading.folder import CorpusFolder
+from codeclab.display.pages import facts_html
+from codeclab.errors import CodeclabError
+from codeclab.formats.arrays import is_json, plain
+from codeclab.formats.audio.reading import is_audio_name
+from codeclab.formats.provenance import Provenance
+from codeclab.sources.api import Speech
+from codeclab.sources.base import Source, SourceOptions
+from codeclab.sources.unused import MANIFEST, SHARD, kind_of, walk_source
+from codeclab.storage.files import PathLike
+from codeclab.storage.locations import Location
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def open_corpus(path: PathLike, *, unfinished: bool = False) -> "Corpus":
+    """Open the folder or URL that `codeclab tokenize` or `Corpus.save` wrote.
+
+    Args:
+        path: The corpus.
+        unfinished: Give the rows that are there even if some shards are not written yet.
+
+    Raises:
+        CodeclabError: If it holds no corpus, or one that is unfinished, damaged, or of a newer
+            release.
+    """
+    folder = CorpusFolder(Location.of(path), unfinished=unfinished)
+    len(folder)
+    version1.warn_if_misread(folder)
+    return Corpus([folder])
+
+
+def opened_if_corpus(speech: Speech) -> Speech:
+    """A corpus's folder or URL stands for its rows, unless it was written among its own source."""
+    path = speech[0] if isinstance(speech, list | tuple) and len(speech) == 1 else speech
+    if not isinstance(path, str | os.PathLike):
+        return speech
+    folder = Location.of(path)
+    if not (folder.is_dir() and (folder / PLAN_FILE).is_file() and present(folder)):
+        return speech
+    names = (name for _, sizes in walk_source(folder) for name in sizes)
+    if any(is_audio_name(name) or kind_of(name) in (SHARD, MANIFEST) for name in names):
+        return speech
+    return open_corpus(path)
+
+
+class Corpus(Sequence[dict[str, Any]]):
+    """The rows that were encoded, in source order, as dicts. Usable as a Grain source.
+
+    Each has the source's fields, `audio_codes` (int32 [frames, codebooks]), `num_frames`,
+    `num_samples`, `source_row`, and the audio's `audio_peak`, `audio_level_db` and `audio_clipped`.
+    A transcript under another name is given as `text` too.
+
+    `filter`, `select`, `split`, `map` and `+` give views, which are corpora too. A view holds only
+    row numbers, and the columns that `map` changed. Its `shards`, `complete` and `failures` are
+    those of the folders that it draws on. `evaluate` and training take one as their speech.
+    """
+
+    def __init__(
+        self,
+        folders: Sequence[CorpusFolder],
+        chosen: np.ndarray | None = None,
+        mapped: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.folders = list(folders)
+        self._chosen = chosen  # counted through the folders; None is every row
+        self._mapped = dict(mapped or {})  # object arrays, with a value for each row
+
+    def __repr__(self) -> str:
+        size = f"{len(self):,} rows" if self.complete else "unfinished"
+        return f"Corpus({self._name!r}, {size}, {self.hours:.2f} h, {self.num_codebooks} codebooks)"
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "rows": f"{len(self):,}" if self.complete else "unfinished",
+            "failed rows": f"{len(self.failures):,}",
+            "hours": self.hours,
+            "shards": "{} of {}".format(*self.shards),
+            "codes": f"{self.provenance.architecture}, {self.num_codebooks} codebooks",
+            "columns": ", ".join(self.columns),
+        }
+        return facts_html(f"Corpus {self._name}", facts)
+
+    @property
+    def _name(self) -> str:
+        names = " + ".join(folder.location.shown for folder in self.folders)
+        return names if self._chosen is None else f"a view of {names}"
+
+    @property
+    def provenance(self) -> Provenance:
+        """The weights and settings that made the codes."""
+        return self.folders[0].plan.provenance
+
+    @property
+    def num_codebooks(self) -> int:
+        """Codes in a frame."""
+        return self.folders[0].plan.num_codebooks
+
+    @property
+    def shards(self) -> tuple[int, int]:
+        """How many are written, and how many there will be."""
+        written = sum(len(folder.shards) for folder in self.folders)
+        return written, sum(folder.plan.num_shards for folder in self.folders)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every shard is written."""
+        written, planned = self.shards
+        return written == planned
+
+    @functools.cached_property
+    def hours(self) -> float:
+        """Of audio, in these rows."""
+        if self._chosen is None:
+            shards = (shard for folder in self.folders for shard in folder.shards)
+            samples = sum(shard.footer.samples for shard in shards)
+        else:
+            samples = sum(sum(values[SAMPLES]) for _, values in self._read([SAMPLES]))
+        return samples / self.provenance.sample_rate / 3600
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Changes whenever a row, a field, a code or the rows' order does."""
+        mapped = {name: values.tolist() for name, values in self._mapped.items()}
+        stored = [folder.digest for folder in self.folders]
+        return digest(ascii((stored, mapped)).encode() + self._indices().astype("<i8").tobytes())
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The source's bad rows, each with `source_row`, `file`, `line` and `cause`."""
+        shards = (shard for folder in self.folders for shard in folder.shards)
+        return [failure for shard in shards for failure in shard.footer.failures]
+
+    @property
+    def columns(self) -> list[str]:
+        """The keys of a row."""
+        return list(self._names)
+
+    def column(self, name: str) -> list[Any]:
+        """One column of every row, without reading the others."""
+        if name not in self._names:
+            raise CodeclabError(
+                f"{self._name}: has no column {name!r}; choose from {', '.join(self.columns)}"
+            )
+        return self._gather([name])[name]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Every column but the codes. The frame's index is what `select` takes."""
+        import pandas
+
+        values = self._gather(self._plain_names)
+        return pandas.DataFrame({name: _for_pandas(column) for name, column in values.items()})
+
+    def code_counts(self) -> np.ndarray:
+        """How often each code occurs, [codebooks, codebook size]."""
+        books, size = self.num_codebooks, self.provenance.codebook_size
+        counts = np.zeros(books * size, np.int64)
+        for _, values in self._read([CODES]):
+            codes = np.concatenate(values[CODES]) + np.arange(books) * size
+            counts += np.bincount(codes.ravel(), minlength=len(counts))
+        return counts.reshape(books, size)
+
+    def select(self, indices: Iterable[SupportsIndex]) -> "Corpus":
+        """A view of those rows, in that order. A mask with one bool for each row works too.
+
+        Raises:
+            IndexError: A row does not exist.
+        """
+        given = np.asarray(list(indices) if isinstance(indices, Iterable) else indices)
+        is_mask = given.dtype == bool and given.shape == (len(self),)
+        if given.ndim != 1 or not (is_mask or given.dtype.kind in "iu" or not len(given)):
+            raise CodeclabError(
+                f"indices is {brief(indices)}; give a list of row numbers, or a mask of "
+                f"{len(self):,} bools"
+            )
+        return self._take(given if is_mask else given.astype(np.int64))
+
+    def filter(self, keep: Callable[[Mapping[str, Any]], object]) -> "Corpus":
+        """A view of the rows for which `keep(row)` is true. Codes are read only if it asks."""
+        mask = np.zeros(len(self), bool)
+        for place, row in self._lazy_rows():
+            mask[place] = bool(keep(row))
+        return self._take(mask)
+
+    def map(self, change: Callable[[Mapping[str, Any]], Mapping[str, object]]) -> "Corpus":
+        """A view with columns added or changed, as in `map(lambda row: {"text": ...})`.
+
+        Args:
+            change: Gives a dict of a row's new values. Codes are read only if it asks for them.
+
+        Raises:
+            CodeclabError: If it gives no dict, a value that JSON cannot hold, or a column that
+                describes the codes, such as `num_frames`.
+        """
+        mapped: dict[str, np.ndarray] = {}
+        for place, row in self._lazy_rows():
+            values = change(row)
+            if not isinstance(values, Mapping):
+                raise CodeclabError(f"map: the function gave {brief(values)}; return a dict")
+            for name in values:
+                if values is row or (name in row and values[name] is row[name]):
+                    continue
+                value = plain(values[name])
+                if name in OWN_COLUMNS or not isinstance(name, str) or not is_json(value):
+                    raise CodeclabError(
+                        f"map: cannot set {brief(name)} to {brief(value)}; give text, numbers, "
+                        "lists or dicts, for columns other than the codes and their measures"
+                    )
+                if name not in mapped:
+                    mapped[name] = self._objects(name)
+                mapped[name][place] = value
+        return Corpus(self.folders, self._indices(), self._mapped | mapped)
+
+    def save(self, path: PathLike) -> "Corpus":
+        """Write these rows as a corpus of their own, with no encoding, and open that.
+
+        Raises:
+            CodeclabError: If there are no rows, or the folder or URL holds other files.
+        """
+        plans = [folder.plan for folder in self.folders]
+        folder = Location.of(path)
+        saving.save(
+            plans, self.schema(), self._rows_and_folders(), self._records(), self.digest, folder
+        )
+        return open_corpus(path)
+
+    def schema(self) -> pa.Schema:
+        """The Arrow types in which these rows' columns are stored."""
+        schemas = [folder.plan.schema for folder in self.folders]
+        fields = {field.name: field for schema in schemas for field in schema}
+        unsettled = [name for name in self._names if name in self._mapped or name not in fields]
+        unsettled += [
+            f.name for schema in schemas for f in schema if not f.equals(fields[f.name], True)
+        ]
+        survey = columns.ColumnSurvey(self._name, {})
+        for _, values in self._read(unsettled):
+            survey.add(columns.to_rows(values))
+        fields |= {field.name: field for field in survey.fields()}
+        return pa.schema(fields[name] for name in self._names if name in fields)
+
+    def as_source(self, options: SourceOptions) -> Source:
+        """These rows with the ways to their audio, for `evaluate`, training and `tokenize`."""
+        rows = columns.to_rows(self._gather(self._plain_names))
+        places = np.searchsorted(self._starts, self._indices(), "right") - 1
+        folders = [self.folders[place] for place in places.tolist()]
+        return as_source.source_of(self._name, rows, folders, self._records(), options)
+
+    def split(
+        self, size: float, *, by: str | None = None, seed: int = 0
+    ) -> tuple["Corpus", "Corpus"]:
+        """Two views, such as a training and a validation set. Both keep the rows' order.
+
+        A row's side depends on its audio's path and times when it entered the corpus. So when rows
+        are added or removed, only the few that keep the size exact change sides.
+
+        Args:
+            size: Of the second: a fraction of the rows, or if it is an int, their number.
+            by: A column, such as "speaker". Rows that share its value stay together, so the size
+                is the nearest that whole groups give. Neither view is empty.
+            seed: The same seed gives the same split on any machine.
+
+        Raises:
+            CodeclabError: If there is no such column, or fewer than two rows or groups.
+        """
+        seed = whole_number("seed", seed, least=0)
+        if isinstance(size, numbers.Integral):
+            wanted = float(whole_number("size", size, most=max(len(self) - 1, 1)))
+        elif isinstance(size, numbers.Real) and 0 < size < 1:
+            wanted = size * len(self)
+        else:
+            raise CodeclabError(f"size is {brief(size)}; give a fraction, or a number of rows")
+
+        if by is None:
+            second = splitting.second_by_row(
+                self._records(), self._chosen is not None, wanted, seed
+            )
+        else:
+            second = splitting.second_by_group(self.column(by), wanted, seed)
+        if second is None:
+            what = "rows" if by is None else f"values of {by}"
+            raise CodeclabError(f"{self._name}: has fewer than two {what}, so it cannot be split")
+        return self._take(~second), self._take(second)
+
+    def __add__(self, other: "Corpus") -> "Corpus":
+        """A view of these rows and then the other's. A column that one lacks is None there.
+
+        Raises:
+            CodeclabError: If their models, settings or numbers of codebooks differ.
+        """
+        if not isinstance(other, Corpus):
+            return NotImplemented
+        differences = self.provenance.differences(other.provenance)
+        if self.num_codebooks != other.num_codebooks:
+            differences.append(f"num_codebooks {self.num_codebooks} against {other.num_codebooks}")
+        if (RIGHT_CODES in self._names) != (RIGHT_CODES in other._names):
+            differences.append("one channel against two")
+        if differences:
+            raise CodeclabError(
+                f"{self._name} and {other._name}: their codes were made differently "
+                f"({', '.join(differences)}); tokenize both with one model and its settings"
+            )
+        folders = list(dict.fromkeys(self.folders + other.folders))
+        starts = dict(zip(folders, Corpus(folders)._starts, strict=False))
+        theirs = other._indices()
+        shifts = [starts[f] - at for f, at in zip(other.folders, other._starts, strict=False)]
+        theirs = theirs + np.take(shifts, np.searchsorted(other._starts, theirs, "right") - 1)
+        mapped = {
+            name: np.concatenate([self._objects(name), other._objects(name)])
+            for name in self._mapped | other._mapped
+        }
+        return Corpus(folders, np.concatenate([self._indices(), theirs]), mapped)
+
+    def __len__(self) -> int:
+        return self._starts[-1] if self._chosen is None else len(self._chosen)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[dict[str, Any]]: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        place = range(len(self))[operator.index(index)]
+        at = place if self._chosen is None else int(self._chosen[place])
+        which = bisect.bisect_right(self._starts, at) - 1
+        return self._finished(self.folders[which].row(at - self._starts[which]), place)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (row for row, _ in self._rows_and_folders())
+
+    def _rows_and_folders(self) -> Iterator[tuple[dict[str, Any], Location]]:
+        indices = self._indices()
+        folder_of = np.searchsorted(self._starts, indices, "right") - 1
+        if (np.diff(indices) >= 0).all():
+            stored = (
+                row for folder, _, numbers in self._by_folder() for row in folder.rows(numbers)
+            )
+            rows = (self._finished(row, place) for place, row in enumerate(stored))
+        else:
+            rows = (self[place] for place in range(len(self)))
+        return zip(rows, (self.folders[which].location for which in folder_of), strict=True)
+
+    def _finished(self, stored: dict[str, Any], place: int) -> dict[str, Any]:
+        return self._names | stored | {name: values[place] for name, values in self._mapped.items()}
+
+    @functools.cached_property
+    def _starts(self) -> list[int]:
+        return [0, *itertools.accumulate(map(len, self.folders))]
+
+    @functools.cached_property
+    def _names(self) -> dict[str, Any]:
+        """Every column, as a row in which all are None."""
+        return dict.fromkeys([*(name for f in self.folders for name in f.names), *self._mapped])
+
+    @property
+    def _plain_names(self) -> list[str]:
+        return [name for name in self._names if name not in CODE_COLUMNS]
+
+    def _indices(self) -> np.ndarray:
+        return np.arange(len(self)) if self._chosen is None else self._chosen
+
+    def _take(self, places: np.ndarray) -> "Corpus":
+        mapped = {name: values[places] for name, values in self._mapped.items()}
+        return Corpus(self.folders, self._indices()[places], mapped)
+
+    def _by_folder(self) -> Iterator[tuple[CorpusFolder, np.ndarray, np.ndarray]]:
+        """Each folder, which of our rows it holds, and their numbers in it."""
+        indices = self._indices()
+        for folder, start in zip(self.folders, self._starts, strict=False):
+            inside = np.flatnonzero((start <= indices) & (indices < start + len(folder)))
+            yield folder, inside, indices[inside] - start
+
+    def _records(self) -> np.ndarray:
+        records = np.zeros(len(self), RECORD)
+        for folder, inside, within in self._by_folder():
+            records[inside] = folder.records(within)
+        return records
+
+    def _read(self, names: Sequence[str]) -> Iterator[tuple[np.ndarray, dict[str, list[Any]]]]:
+        """Shard by shard: which of our rows it holds, and their values by name."""
+        for folder, inside, within in self._by_folder():
+            for places, values in folder.columns(names, within):
+                for name in values.keys() & self._mapped.keys():
+                    values[name] = self._mapped[name][inside[places]].tolist()
+                yield inside[places], values
+
+    def _lazy_rows(self) -> Iterator[tuple[int, "_LazyRow"]]:
+        names = self._plain_names
+        for places, values in self._read(names):
+            for place, *fields in zip(places.tolist(), *values.values(), strict=True):
+                yield place, _LazyRow(self, place, dict(zip(names, fields, strict=True)))
+
+    def _objects(self, name: str) -> np.ndarray:
+        return np.fromiter(self._gather([name])[name], object, len(self))
+
+    def _gather(self, names: Sequence[str]) -> dict[str, list[Any]]:
+        gathered: dict[str, list[Any]] = {name: [None] * len(self) for name in names}
+        for places, values in self._read(names):
+            for name, column in gathered.items():
+                for place, value in zip(places.tolist(), values[name], strict=True):
+                    column[place] = value
+        return gathered
+
+
+class _LazyRow(Mapping[str, Any]):
+    """A row whose codes are read when they are first asked for."""
+
+    def __init__(self, corpus: Corpus, index: int, fields: dict[str, Any]) -> None:
+        self._corpus = corpus
+        self._index = index
+        self._fields = fields
+
+    def __getitem__(self, name: str) -> Any:
+        if name in CODE_COLUMNS and name not in self._fields:
+            self._fields[name] = self._corpus[self._index][name]
+        return self._fields[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._corpus.columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._corpus.columns)
+
+    def __len__(self) -> int:
+        return len(self._corpus.columns)
+
+
+def _for_pandas(values: list[Any]) -> "list[Any] | pandas.Series":
+    """pandas would turn whole numbers with gaps into floats, and so round long ids."""
+    import pandas
+
+    if set(map(type, values)) == {int, type(None)}:
+        fits = all(value is None or abs(value) < 2**63 for value in values)
+        return pandas.Series(values, dtype="Int64" if fits else object)
+    return values

@@ -1,0 +1,144 @@
+"""The rows that one corpus folder holds."""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codeclab.corpus.format import columns, index
+from codeclab.corpus.format.names import SAMPLES
+from codeclab.corpus.format.plan import Plan
+from codeclab.corpus.format.shards import RECORD, Shard, StoredRow, digest, open_shards
+from codeclab.errors import CodeclabError
+from codeclab.formats.codes import Codes
+from codeclab.sources.base import Source
+from codeclab.storage.locations import Location
+
+Columns = dict[str, list[Any]]
+
+
+class _Contents(NamedTuple):
+    plan: Plan
+    shards: list[Shard]
+    starts: list[int]  # of each shard's rows, and then their total
+    stored_as: dict[str, str]  # the column behind each name that a row has
+    code_columns: list[str]
+
+
+class CorpusFolder:
+    """Nothing is read until it is asked for. Then it holds the footers, and nothing for a row."""
+
+    def __init__(
+        self, location: Location, *, unfinished: bool = False, source: Source | None = None
+    ) -> None:
+        """With `unfinished`, it gives the rows that are there even if shards are missing.
+
+        `source` is the one that this process has just tokenized, which may hold its audio itself.
+        """
+        self.location = location
+        self.source = source
+        self._may_be_unfinished = unfinished
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"source": None}
+
+    @functools.cached_property
+    def _contents(self) -> _Contents:
+        plan = Plan.load(self.location)
+        numbers = set(range(plan.num_shards))
+        found = open_shards(plan, plan.staging(self.location), numbers) if plan.moving else {}
+        found |= open_shards(plan, self.location, numbers - found.keys())
+        shards = [found[number] for number in sorted(found)]
+        starts = [0, *itertools.accumulate(shard.footer.num_rows for shard in shards)]
+        stored_as = {name: name for name in plan.schema.names}
+        if plan.text_column:
+            stored_as.setdefault("text", plan.text_column)
+        code_columns = [field.name for field in plan.schema if columns.holds_codes(field)]
+        return _Contents(plan, shards, starts, stored_as, code_columns)
+
+    @property
+    def plan(self) -> Plan:
+        return self._contents.plan
+
+    @property
+    def shards(self) -> list[Shard]:
+        """Those that are written."""
+        return self._contents.shards
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._contents.stored_as)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest("".join(map(index.identity, self.shards)).encode())
+
+    def __len__(self) -> int:
+        """Every way to the rows comes through here, so this refuses an unfinished corpus."""
+        if len(self.shards) < self.plan.num_shards and not self._may_be_unfinished:
+            raise CodeclabError(
+                f"{self.location}: the corpus is unfinished, with {len(self.shards)} of "
+                f"{self.plan.num_shards} shards; run the same `codeclab tokenize` command to "
+                "finish it, or use open_corpus(path, unfinished=True) for the rows that are there"
+            )
+        return self._contents.starts[-1]
+
+    def row(self, number: int) -> StoredRow:
+        shards, starts = self._contents.shards, self._contents.starts
+        place = bisect.bisect_right(starts, number) - 1
+        return self._finished(index.index_of(shards[place]).row(number - starts[place]))
+
+    def _finished(self, stored: StoredRow) -> StoredRow:
+        plan, _, _, stored_as, code_columns = self._contents
+        row = {name: stored[column] for name, column in stored_as.items()}
+        for name in code_columns:
+            row[name] = Codes(row[name], plan.provenance, row[SAMPLES])
+        return row
+
+    def rows(self, numbers: np.ndarray) -> Iterator[StoredRow]:
+        """Rows in rising order, shard by shard, which needs no index."""
+        for shard, _, positions in self._by_shard(numbers):
+            stored = shard.rows()
+            for position in positions.tolist():
+                copies = {
+                    name: stored[position][name].copy() for name in self._contents.code_columns
+                }
+                yield self._finished(stored[position] | copies)
+
+    def columns(
+        self, names: Sequence[str], numbers: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Columns]]:
+        """Shard by shard: the places in `numbers` of its rows, and those rows' values by name.
+
+        A column that this folder lacks is all None.
+        """
+        stored_as = self._contents.stored_as
+        stored = list(dict.fromkeys(stored_as[name] for name in names if name in stored_as))
+        for shard, places, positions in self._by_shard(numbers):
+            read = shard.columns(stored)
+            values: Columns = {name: [None] * len(places) for name in names}
+            for name in values.keys() & stored_as.keys():
+                values[name] = [read[stored_as[name]][position] for position in positions.tolist()]
+            yield places, values
+
+    def records(self, numbers: np.ndarray) -> np.ndarray:
+        """For each of those rows, the record of the source row that it came from."""
+        found = np.zeros(len(numbers), RECORD)
+        for shard, places, positions in self._by_shard(numbers):
+            records = shard.records()
+            found[places] = records.repeat(records["pieces"].astype(np.int64))[positions]
+        if self.plan.format_version < 3:
+            found["key"] = numbers
+        return found
+
+    def _by_shard(self, numbers: np.ndarray) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
+        """Each shard that has some of the rows, their places in `numbers`, and theirs in it."""
+        shards, starts = self._contents.shards, self._contents.starts
+        order = np.argsort(numbers, kind="stable")
+        by_shard = np.split(order, np.searchsorted(numbers[order], starts[1:-1]))
+        for shard, start, places in zip(shards, starts, by_shard, strict=False):
+            if len(places):
+                yield shard, places, numbers[places] - start

@@ -1,0 +1,1 @@
+"""Which stored codes a run keeps, which rows it may remove, and how it commits the change."""

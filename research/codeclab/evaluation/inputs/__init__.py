@@ -1,0 +1,1 @@
+"""What is evaluated: the clips, their labels, and the systems that process them."""

@@ -1,0 +1,1 @@
+"""An evaluation's result, and its text, tables, plots and page."""

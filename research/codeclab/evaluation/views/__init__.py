@@ -1,1 +1,0 @@
-"""A report drawn as text, HTML and plots."""

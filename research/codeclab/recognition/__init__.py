@@ -1,0 +1,1 @@
+"""Speech recognisers, which evaluation and segmenting share."""

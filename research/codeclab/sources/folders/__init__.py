@@ -1,0 +1,1 @@
+"""Sources that are folders: of audio files, or of subfolders with their own manifests."""

@@ -1,0 +1,66 @@
+"""A folder whose subfolders have manifests of their own, as one source."""
+
+import functools
+import posixpath
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from codeclab.formats.audio.reading import is_audio_name
+from codeclab.sources.base import Row, Source, SourceOptions
+from codeclab.sources.folders.audio import AudioFolder
+from codeclab.sources.paths import Folder, SearchPath
+from codeclab.sources.rows import Audio
+from codeclab.storage.locations import Location
+
+
+class JoinedSource(Source):
+    """Each row gains `folder`: where its manifest lies, and so where its audio path starts.
+
+    Audio that lies outside those folders, and is in no manifest, comes last.
+    """
+
+    checks_ids = False  # the parts may well number their rows alike
+    rows_to_survey = 100_000
+
+    def __init__(self, root: Location, parts: Mapping[str, Source], options: SourceOptions) -> None:
+        super().__init__(root.shown, options, Folder(root))
+        self.parts = {**parts, "": AudioFolder(root, options, self._is_taken)}
+        self._inner = tuple(f"{inner}/" for inner in parts)
+
+    def _is_taken(self, path: str) -> bool:
+        """Whether a file lies in a manifest's folder, or a manifest names it from elsewhere."""
+        whole = posixpath.normpath((self.folder.root / path).path)
+        return path.startswith(self._inner) or (is_audio_name(path) and hash(whole) in self._named)
+
+    @functools.cached_property
+    def _named(self) -> set[int]:
+        listing = (part for inner, part in self.parts.items() if inner)
+        found = (part.address(row.fields) for part in listing for row in part.scan())
+        return {hash(address[0]) for address in found if address}
+
+    def scan(self) -> Iterator[Row]:
+        text_column = None
+        for folder, part in self.parts.items():
+            part.unused = self.unused
+            for row in part.scan():
+                # A corpus has one column of transcripts, whatever each manifest calls it.
+                own = self.options.column("text", row.fields)
+                text_column = text_column or own
+                fields = dict(row.fields)
+                if own and text_column and own != text_column and text_column not in fields:
+                    fields[text_column] = fields.pop(own)
+                fields.setdefault("folder", folder)
+                audio = row.audio
+                if audio and audio.sidecar and audio.sidecar[0] == own and text_column:
+                    audio = audio._replace(sidecar=(text_column, audio.sidecar[1]))
+                yield row._replace(fields=fields, audio=audio)
+
+    def audio_of(self, fields: Mapping[str, Any]) -> Audio | None:
+        if part := self.parts.get(inner := str(fields.get("folder", ""))):
+            return part.audio_of(fields)
+        audio = super().audio_of(fields)  # of a subfolder that is gone
+        home = SearchPath(self.folder.root / inner, self.options.audio_root)
+        return audio and audio._replace(home=home)
+
+    def where(self, row: Row) -> str:
+        return f"{row.file}, file {row.line}" if row.file == self.name else super().where(row)

@@ -1,0 +1,1 @@
+"""Sources that are text files listing audio: JSON, tables, Kaldi's and lhotse's."""

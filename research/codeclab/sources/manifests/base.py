@@ -1,0 +1,28 @@
+"""What text manifests share."""
+
+import abc
+from collections.abc import Iterator
+
+from codeclab.sources import text
+from codeclab.sources.base import Row, Source, SourceOptions
+from codeclab.sources.paths import SearchPath
+from codeclab.storage.locations import Location
+
+
+class Manifest(Source):
+    names_its_audio = True
+
+    def __init__(self, location: Location, options: SourceOptions) -> None:
+        super().__init__(location.shown, options, SearchPath(location.parent, options.audio_root))
+        self.location = location
+
+    @abc.abstractmethod
+    def rows(self) -> Iterator[Row]:
+        """As `scan`, without the way to each row's audio."""
+
+    def scan(self) -> Iterator[Row]:
+        for file, line, fields, _, stamp, fault in self.rows():
+            yield Row(file, line, fields, self.audio_of(fields), stamp, fault)
+
+    def lines(self) -> Iterator[str]:
+        return text.lines(self.location, self.options.encoding)
