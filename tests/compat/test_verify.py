@@ -109,4 +109,4 @@ def test_cuda_runs_on_a_gpu_or_says_what_to_install(cli, tiny_folder):
     if jax.default_backend() == "gpu":
         assert result.out.count("FAILED") == result.status == 0
     else:
-        result.assert_refused(".[cuda]")
+        result.assert_refused(".[cuda13]")

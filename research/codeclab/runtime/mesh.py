@@ -56,7 +56,7 @@ def _devices_of(platform: str) -> list[jax.Device]:
     try:
         return jax.local_devices(backend=platform)
     except RuntimeError as error:
-        extra = "tpu" if platform == "tpu" else "cuda"
+        extra = "tpu" if platform == "tpu" else "cuda13"
         raise CodeclabError(
             f"{platform}: JAX finds no such device ({one_line(error)}); use the CPU, or on a host "
             f"that has one, {install_extra(extra)}"

@@ -12,7 +12,7 @@ from codeclab.errors import CodeclabError
 from codeclab.formats.audio.decoders import ArrayDecoder, Decoder, open_decoder
 from codeclab.formats.audio.reading import WHOLE, Segment, read_decoder
 from codeclab.formats.audio.recording import Recording
-from codeclab.sources import text
+from codeclab.sources import sidecars
 from codeclab.sources.options import TIME_ROLES, SourceOptions
 from codeclab.sources.paths import Folder
 from codeclab.sources.rows import Audio, Cache, Row, Samples, open_held
@@ -70,15 +70,7 @@ class Reader:
 
     def complete(self, row: Row) -> dict[str, Any]:
         """The row's fields, with any that were too slow to read in a scan."""
-        if not (row.audio and row.audio.home and row.audio.sidecar):
-            return row.fields
-        field, name = row.audio.sidecar
-        words = "".join(text.lines(row.audio.home.file(name).place, self.options.encoding))
-        if field != "alignments":
-            return row.fields | {field: words.strip()}
-        if not (isinstance(found := text.parse_json(words, name), dict) and field in found):
-            raise CodeclabError(f"{name}: is not a JSON object with {field}; correct it")
-        return row.fields | {field: found[field]}
+        return sidecars.with_sidecar(row, self.options.encoding)
 
     def segment(self, row: Row) -> Segment:
         """The part of its file that the row's offset, or its start and end, say that it is.

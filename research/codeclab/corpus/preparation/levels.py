@@ -9,6 +9,7 @@ import numpy as np
 SILENT_DB = -70.0  # the standard's absolute gate
 _FLOOR_DB = -200.0  # the level of digital silence, since JSON has no infinity
 _CLIPPED = 0.99  # resampling and lossy codecs leave a clipped peak only near full scale
+_HIGHEST_PEAK_DB = -1.0
 _RELATIVE_GATE_DB = 10
 _OFFSET_DB = -0.691  # cancels the K-weighting's gain at 997 Hz
 
@@ -80,6 +81,15 @@ def loudness(blocks: Iterable[np.ndarray], rate: int) -> float:
         return -math.inf
     gated = gated[gated > gated.mean() * 10 ** (-_RELATIVE_GATE_DB / 10)]
     return _OFFSET_DB + decibels(gated.mean())
+
+
+def gain_to(target: float, blocks: Iterable[np.ndarray], rate: int) -> float:
+    """In dB. A clip whose peak would then clip gets less, and silence gets none."""
+    meter = Levels()
+    measured = loudness(meter.through(blocks), rate)
+    if measured == -math.inf:
+        return 0.0
+    return round(min(target - measured, _HIGHEST_PEAK_DB - decibels(meter.peak**2)), 3)
 
 
 @functools.cache

@@ -4,21 +4,18 @@ The steps are, in order: cut, trim, transform, and even the loudness. Audio is a
 gives its blocks, as often as it is called, so a long recording is never held whole.
 """
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from codeclab.checks import brief
 from codeclab.corpus.format.names import GAIN, LEVELS, OFFSET
-from codeclab.corpus.preparation import levels, pauses
+from codeclab.corpus.preparation import levels
+from codeclab.corpus.preparation.cutting import ReadBlocks, cut_and_trim, held
 from codeclab.corpus.preparation.options import Fields, Preparation, Transform, TransformError
 from codeclab.corpus.preparation.words import Transcript
 from codeclab.errors import CodeclabError
-
-Audio = Callable[[], Iterable[np.ndarray]]  # blocks [samples], or [samples, 2] for two channels
-_HIGHEST_PEAK_DB = -1.0
 
 
 class Piece(NamedTuple):
@@ -28,74 +25,28 @@ class Piece(NamedTuple):
 
 
 def prepare(
-    audio: Audio, rate: int, fields: Fields, transcript: Transcript | None, how: Preparation
+    audio: ReadBlocks, rate: int, fields: Fields, transcript: Transcript | None, how: Preparation
 ) -> Iterator[Piece]:
     """`transcript` is needed if the preparation shortens the audio."""
-    parts = _shortened(audio, rate, transcript, how) if transcript else [(audio, {})]
+    parts: Iterable[tuple[ReadBlocks, Fields]] = [(audio, {})]
+    if transcript:
+        cuts = cut_and_trim(audio, rate, transcript, how.max_seconds, trim=how.trim)
+        parts = ((cut.audio, cut.fields | {OFFSET: cut.first / rate}) for cut in cuts)
     for part, columns in parts:
         if how.transform:
             given = np.concatenate(list(part()))
             if (result := _transformed(how.transform, given, fields | columns)) is None:
                 continue
-            part = _held(result[0])
+            part = held(result[0])
             columns |= {n: v for n, v in result[1].items() if v is not fields.get(n)}
             columns |= dict.fromkeys(fields.keys() - result[1].keys())
         gain = 1.0
         if how.loudness is not None:
-            columns[GAIN] = decibels = _gain_to(how.loudness, part, rate)
+            columns[GAIN] = decibels = levels.gain_to(how.loudness, part(), rate)
             gain = 10 ** (decibels / 20)
         sides = [0, 1] if how.channels == "separate" else [None]
         channels = [_finished(part, side, gain, columns) for side in sides]
         yield Piece(list(channels), columns)
-
-
-def _held(samples: np.ndarray) -> Audio:
-    return lambda: [samples]
-
-
-def _shortened(
-    audio: Audio, rate: int, transcript: Transcript, how: Preparation
-) -> Iterator[tuple[Audio, Fields]]:
-    for first, part, stop in _cut(audio, rate, transcript, how.max_seconds):
-        start = first / rate
-        if how.trim:
-            if not (kept := pauses.without_silence(part(), rate, transcript.spans(start, stop))):
-                continue
-            first, part = first + kept.start, _sliced(part, kept)
-        yield part, transcript.of_piece(start, stop, first / rate) | {OFFSET: first / rate}
-
-
-def _cut(
-    audio: Audio, rate: int, transcript: Transcript, max_seconds: float | None
-) -> Iterator[tuple[int, Audio, float]]:
-    """Each piece's first sample, its audio, and the second at which the next piece starts."""
-
-    def checked() -> Iterator[np.ndarray]:
-        samples = 0
-        for block in audio():
-            samples += len(block)
-            yield block
-        transcript.check_length(samples / rate)
-
-    if max_seconds is None:
-        yield 0, checked, math.inf
-        return
-    pieces = pauses.cut_at_pauses(checked(), rate, max_seconds, transcript.spans())
-    first, samples = next(pieces)
-    for following, following_samples in pieces:
-        yield first, _held(samples), following / rate
-        first, samples = following, following_samples
-    yield first, _held(samples), math.inf
-
-
-def _sliced(audio: Audio, kept: range) -> Audio:
-    def blocks() -> Iterator[np.ndarray]:
-        at = 0
-        for block in audio():
-            yield block[max(kept.start - at, 0) : max(kept.stop - at, 0)]
-            at += len(block)
-
-    return blocks
 
 
 def _transformed(
@@ -117,16 +68,9 @@ def _transformed(
     return samples.astype(np.float32, copy=False), row
 
 
-def _gain_to(target: float, audio: Audio, rate: int) -> float:
-    """In dB. A clip whose peak would then clip gets less, and silence gets none."""
-    meter = levels.Levels()
-    measured = levels.loudness(meter.through(audio()), rate)
-    if measured == -math.inf:
-        return 0.0
-    return round(min(target - measured, _HIGHEST_PEAK_DB - levels.decibels(meter.peak**2)), 3)
-
-
-def _finished(audio: Audio, side: int | None, gain: float, columns: Fields) -> Iterator[np.ndarray]:
+def _finished(
+    audio: ReadBlocks, side: int | None, gain: float, columns: Fields
+) -> Iterator[np.ndarray]:
     """One channel. The levels are those before the gain, which would hide a quiet recording."""
     meter = levels.Levels()
     for block in audio() if side else meter.through(audio()):
