@@ -8,7 +8,17 @@ import pytest
 from tests import support
 
 PACKAGE = support.ROOT / "research" / "codeclab"
-BASE = {"ahead", "checks", "display", "errors", "fingerprint", "hosts", "levels", "storage"}
+BASE = {
+    "ahead",
+    "checks",
+    "cluster",
+    "display",
+    "errors",
+    "fingerprint",
+    "hosts",
+    "levels",
+    "storage",
+}
 LEVELS = [
     BASE,
     {"layers", "formats"},
@@ -16,13 +26,14 @@ LEVELS = [
     {"runtime", "models", "sources"},
     {"tokenizer", "recognition"},
     {"corpus"},
-    {"compat", "data", "evaluation", "testing"},
+    {"compat", "data", "evaluation", "segmenting", "testing"},
     {"runs"},
     {"training"},
     {"__init__"},
     {"cli"},
     {"__main__"},
 ]
+ALSO_IMPORTS = {"segmenting": {"evaluation"}}  # from its own level
 
 
 def imports(path):
@@ -39,6 +50,7 @@ def test_imports_point_one_way():
     for path in PACKAGE.rglob("*.py"):
         part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         below = {name for name in level if level[name] < level.get(part, 0)}
+        below |= ALSO_IMPORTS.get(part, set())
         for name in imports(path):
             top, inner, *_ = [*name.split("."), "__init__"]
             assert top != "torch", path
