@@ -52,7 +52,7 @@ def test_an_archive_that_lacks_a_listed_clip_or_has_an_unread_manifest(tmp_path)
     listed = [("metadata.csv", b"audio,text\na.wav,one\nb.wav,two"), ("a.wav", WAV_A)]
     rows = opened(tar(tmp_path / "s.tar", listed))[1]
     assert [row.fault and row.fault[:15] for row in rows] == [None, "b.wav is listed"]
-    with pytest.raises(CodeclabError, match=r"unread manifest, such as validated\.tsv"):
+    with pytest.raises(CodeclabError, match=r"unread table, such as validated\.tsv"):
         opened(tar(tmp_path / "s.tar", [("validated.tsv", b"x"), ("a.wav", WAV_A)]))
 
 

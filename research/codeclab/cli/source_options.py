@@ -44,6 +44,16 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         help="the unit of offsets, durations, starts and ends (default: seconds)",
     )
     group.add_argument(
+        "--word-times-from",
+        choices=("recording", "segment"),
+        help="what the word times of a segment count from (default: the one that they fit)",
+    )
+    group.add_argument(
+        "--subtitles",
+        metavar="LANGUAGE",
+        help="which subtitles to read where a recording has several, such as en for talk.en.vtt",
+    )
+    group.add_argument(
         "--allow",
         metavar="NAMES",
         help="accept these kinds of doubtful input, such as gaps,unused-files; each error gives "

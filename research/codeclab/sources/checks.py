@@ -5,6 +5,7 @@ No list of layouts is complete. These catch the wrong rows of a layout that nobo
 
 import array
 import contextlib
+import functools
 import itertools
 import re
 import statistics
@@ -14,6 +15,8 @@ from typing import Any
 import numpy as np
 
 from codeclab.errors import CodeclabError
+from codeclab.sources import detect
+from codeclab.sources.advice import working_manifests
 from codeclab.sources.base import Row, Source
 from codeclab.sources.options import ROLES
 from codeclab.sources.text import RECIPES, is_sentence
@@ -27,8 +30,14 @@ _END = re.compile(r"(?<![a-z])(end|stop|dur|to(?![a-z]))", re.IGNORECASE)
 _UNUSED = {  # the cause and the cure
     SHARD: ("has both the rows that were read and other shards", "give the files that you mean"),
     AUDIO: ("has audio in a format that cannot be read", "convert that audio to FLAC"),
-    MANIFEST: ("has rows with no text, and an unread manifest", "give the manifest as the source"),
-    TRANSCRIPT: ("has rows with no text, and unread transcripts", "list them in a manifest"),
+    MANIFEST: (
+        "has rows with no text, and an unread table",
+        "if it has the texts, give it as the source, with the flags that name its columns",
+    ),
+    TRANSCRIPT: (
+        "has rows with no text, and files that may be transcripts",
+        "put each clip's name and text on a line of a transcripts.txt",
+    ),
 }
 Claim = tuple[object, object] | None  # a key and its value; rows with one key must have one value
 ClaimOf = Callable[[Row, dict[str, Any]], Claim]
@@ -117,10 +126,20 @@ class _RowChecks:
         unused = {} if "unused-files" in self._options.allowed else self._source.unused
         wants_text = self._lacks_text and self._options.text_column != ""
         for kind, (cause, cure) in _UNUSED.items():
-            if kind in unused and (wants_text or kind in (AUDIO, SHARD)):
-                raise self._refusal(
-                    f"{cause}, such as {unused[kind]}; {cure}, or pass --allow unused-files"
-                )
+            if kind not in unused or not (wants_text or kind in (AUDIO, SHARD)):
+                continue
+            example = f"such as {unused[kind][0].name}"
+            if kind in (MANIFEST, TRANSCRIPT) and (found := self._manifests_with_texts()):
+                cause, example = "has rows with no text, and an unread manifest", found[0]
+                others = f" (or {', '.join(found[1:])})" if found[1:] else ""
+                cure = f"give that{others} as the source"
+            raise self._refusal(f"{cause}, {example}; {cure}, or pass --allow unused-files")
+
+    def _manifests_with_texts(self) -> list[str]:
+        unused = self._source.unused
+        files = [*unused.get(MANIFEST, ()), *unused.get(TRANSCRIPT, ())]
+        open_file = functools.partial(detect.open_file, options=self._options)
+        return working_manifests(files, open_file, with_texts=True)
 
     def _columns_where(self, test: Callable[[Any], object]) -> list[str]:
         """Those in which most of the first rows pass `test`."""

@@ -6,9 +6,11 @@ from collections.abc import Collection
 from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.formats.audio.reading import is_audio_name
 from codeclab.sources import text
+from codeclab.sources.advice import working_manifests
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.folders.audio import AudioFolder
 from codeclab.sources.folders.joined import JoinedSource
+from codeclab.sources.folders.loose_lists import LooseLists
 from codeclab.sources.manifests import lhotse
 from codeclab.sources.manifests.json_rows import JsonManifest, MoshiManifest
 from codeclab.sources.manifests.kaldi import KaldiManifest
@@ -17,7 +19,15 @@ from codeclab.sources.paths import Folder, SearchPath
 from codeclab.sources.shards import tar_manifests
 from codeclab.sources.shards.parquet import TABLE_MARKS, TableShards
 from codeclab.sources.shards.webdataset import TarShards
-from codeclab.sources.unused import METADATA, SHARD, kind_of, leave, walk_source
+from codeclab.sources.unused import (
+    AUDIO,
+    METADATA,
+    SHARD,
+    Unused,
+    kind_of,
+    note_unused,
+    walk_source,
+)
 from codeclab.storage.files import PathLike
 from codeclab.storage.locations import Location, is_url
 
@@ -30,7 +40,7 @@ def open_source(where: PathLike, options: SourceOptions) -> Source:
     """The rows of a folder, a manifest, or a pattern of shards, at a path or an fsspec URL."""
     location = Location.of(where)
     if location.is_file():
-        source = _file(location, options)
+        source = open_file(location, options)
     elif location.is_dir():
         source = _folder(location, options)
     elif found := _shards(location.shown, _expand(location), options):
@@ -68,7 +78,7 @@ def _shards(name: str, files: list[Location], options: SourceOptions) -> Source 
     used = {file.path for file in tars or shards}
     for file in files:
         if file.path not in used and not (tars and tar_manifests.is_known(file)):
-            leave(source.unused, file.shown)
+            note_unused(source.unused, file.shown, file)
     return source
 
 
@@ -82,11 +92,12 @@ def _by_content(
 
 
 def _folder(folder: Location, options: SourceOptions) -> Source:
-    """Manifests in it win over its audio files, and those win over shards."""
+    """A folder is read by its manifests if it has any, else by its audio files, else as shards."""
     parts: dict[str, Source] = {}  # by their folder
     others: list[Location] = []
-    has_clips = False
+    has_clips, lists = False, LooseLists()
     for prefix, sizes in walk_source(folder):
+        lists.add(prefix, sizes)
         if not prefix.startswith(tuple(f"{inner}/" for inner in parts)):
             part = _manifest_in(folder, prefix, sizes, options)
             if part and not prefix:
@@ -95,14 +106,25 @@ def _folder(folder: Location, options: SourceOptions) -> Source:
         has_clips = has_clips or any(map(is_audio_name, sizes))
         others += [] if has_clips else [folder / (prefix + name) for name in filter(kind_of, sizes)]
     if parts:
-        return JoinedSource(folder, parts, options)
+        return JoinedSource(folder, parts, options, lists.found())
     if not has_clips and (shards := _shards(folder.shown, others, options)):
         return shards
-    source = AudioFolder(folder, options)
+    source = AudioFolder(folder, options, lists.found())
     if not has_clips and next(source.scan(), None) is None:  # a scan knows audio by content too
-        hint = f"give its manifest, such as {others[0]}" if others else "check the folder"
-        raise CodeclabError(f"{folder}: has no audio, .tar or .parquet files; {hint}")
+        raise _has_no_audio(folder, source.unused, options)
     return source
+
+
+def _has_no_audio(folder: Location, unused: Unused, options: SourceOptions) -> CodeclabError:
+    if AUDIO in unused:
+        return CodeclabError(
+            f"{folder}: its audio, such as {unused[AUDIO][0].name}, has no header that gives its "
+            "sample rate, or is in a format that cannot be read; convert it to FLAC"
+        )
+    files = (file for noted in unused.values() for file in noted)
+    found = working_manifests(files, lambda file: open_file(file, options), with_texts=False)
+    cure = f"give its manifest, such as {found[0]}" if found else "check the folder"
+    return CodeclabError(f"{folder}: has no audio, .tar or .parquet files; {cure}")
 
 
 def _manifest_in(
@@ -120,7 +142,8 @@ def _manifest_in(
     return None
 
 
-def _file(file: Location, options: SourceOptions) -> Source:
+def open_file(file: Location, options: SourceOptions) -> Source:
+    """The rows of a manifest or of one shard."""
     name = file.name.lower()
     if is_audio_name(name):
         raise CodeclabError(f"{file}: is one clip; give its folder, or use `codeclab encode`")
@@ -158,5 +181,4 @@ def _json(file: Location, options: SourceOptions) -> Source:
         if supervisions := wants_texts and lhotse.beside(file, "recordings", "supervisions"):
             return lhotse.LhotseManifest(supervisions, options, "supervisions")
         return lhotse.LhotseManifest(file, options, kind)
-    is_moshis = MoshiManifest.has_rows_like(manifest, first)
-    return MoshiManifest(file, options) if is_moshis else manifest
+    return MoshiManifest(file, options) if MoshiManifest.fits(manifest, first) else manifest

@@ -26,6 +26,7 @@ ROLES = {
 }
 TIME_ROLES = ("offset", "start", "end")  # those that make a row a segment
 TIME_UNITS = ("seconds", "milliseconds", "samples")
+TIME_ORIGINS = ("recording", "segment")  # what a segment's word times may count from
 # What is refused unless `--allow` names it.
 ALLOWANCES = {
     "unused-files": "audio, shards or transcripts that no row uses",
@@ -34,6 +35,7 @@ ALLOWANCES = {
     "over-range": "samples a hundred times full scale",
     "gaps": "timestamps that skip",
     "extra-bytes": "more in an audio file than its header declares",
+    "unread-times": "word times in an unknown form, or past the audio's end",
 }
 
 
@@ -58,12 +60,20 @@ class SourceOptions:
     channel: int | str | None = None  # of the rows that name none; by default all are mixed
     time_unit: str | None = None  # one of `TIME_UNITS`; by default seconds, if they look so
     allow: str | Sequence[str] | None = None  # some of `ALLOWANCES`: "gaps,unused-files"
+    word_times_from: str | None = None  # one of `TIME_ORIGINS`; by default, the one that fits
+    subtitles: str | None = None  # the language to read, where a recording has several: "en"
 
     def __post_init__(self) -> None:
         if unknown := sorted(self.allowed - ALLOWANCES.keys()):
             raise CodeclabError(f"allow: {unknown[0]!r} is unknown; give {', '.join(ALLOWANCES)}")
         if self.time_unit not in (None, *TIME_UNITS):
             raise CodeclabError(f"time_unit: is {self.time_unit!r}; give {', '.join(TIME_UNITS)}")
+        if self.word_times_from not in (None, *TIME_ORIGINS):
+            raise CodeclabError(
+                f"word_times_from: is {self.word_times_from!r}; give recording or segment"
+            )
+        if not isinstance(self.subtitles, str | None):
+            raise CodeclabError(f"subtitles: is {self.subtitles!r}; give a language, such as 'en'")
         if self.channel is not None and to_channels(self.channel) is None:
             raise CodeclabError(f"channel: is {self.channel!r}; give 0, 1, 2..., left or right")
         try:

@@ -13,6 +13,7 @@ from codeclab.storage.files import check_head, read_error
 from codeclab.storage.locations import Location
 
 LONGEST_ROW = 16 << 20  # characters
+DEEPEST_ROW = 100  # lists and objects within each other; storing a row recurses into them
 RECIPES = 'yield the rows from Python, as under "Other layouts" in docs/sources.md'
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")  # Thai, Lao, Japanese and Chinese
 
@@ -68,13 +69,38 @@ def first_lines(location: Location, encoding: str | None) -> list[str]:
 
 
 def parse_json(text: str, file: str = "") -> Any:
-    """If the text is a whole `file`, an error names that and the line."""
+    """Parse JSON. If the text is a whole `file`, an error names that file and the line."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         cause = re.sub("( starting)? at$", "", getattr(error, "msg", "too large or too deep"))
         where = file and f"{file}, line {getattr(error, 'lineno', 1)}: "
         raise CodeclabError(f"{where}invalid JSON ({cause}); correct the line") from None
+
+
+def parse_row(text: str, file: str = "") -> Any:
+    """As `parse_json`, for one row's JSON, which may not be nested too deep to store."""
+    value = parse_json(text, file)
+    if len(text) > 2 * DEEPEST_ROW and text.count("[") + text.count("{") > DEEPEST_ROW:
+        check_depth(value, file)
+    return value
+
+
+def check_depth(row: object, file: str = "") -> None:
+    if is_too_deep(row):
+        where = file and f"{file}: "
+        raise CodeclabError(f"{where}is nested more than {DEEPEST_ROW} deep; flatten that field")
+
+
+def is_too_deep(value: object) -> bool:
+    """Whether lists and dicts lie more than `DEEPEST_ROW` within each other. Does not recurse."""
+    level = [value]
+    for _ in range(DEEPEST_ROW + 1):
+        holders = [item for item in level if isinstance(item, list | tuple | dict)]
+        if not holders:
+            return False
+        level = [item for h in holders for item in (h.values() if isinstance(h, dict) else h)]
+    return True
 
 
 def is_sentence(cell: object, least_words: int = 3) -> bool:

@@ -1,32 +1,64 @@
-"""Lists that have a clip's name and its text on each line, as LibriSpeech's do."""
+"""Lists that give many clips their texts by name, as LibriSpeech's, AISHELL's and JSUT's do."""
 
 import posixpath
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from codeclab.errors import CodeclabError
+from codeclab.sources import text
 
-LISTS = (".trans.txt", "transcripts.tsv", "transcripts.txt")
+LISTS = (".trans.txt", "transcripts.tsv", "transcripts.txt")  # names that surely are such lists
+_NAMED_AS_TEXTS = re.compile(r"transcri|(?<![a-z])(trans|texts?|prompts?|sentences?)(?![a-z])")
+_NAMED_AS_OTHER = re.compile(r"translat|phon|pinyin|kana|caption|descri|summar|lexicon|hyp")
+_NAME_AND_TEXT = re.compile(r"([^\s:|,;]+) *[:|,;](.*)")
+_SURE, _NAMED, _UNNAMED = range(3)  # how well a list's name shows that it holds transcripts
+
+
+class _Listed(NamedTuple):
+    rank: int
+    text: str
+    path: str  # of the list
 
 
 class TranscriptLists:
-    """Each list speaks for the clips beside and below it. Paths are within a folder or archive."""
+    """Texts for the clips beside and below each list. Paths are within one folder or archive.
+
+    Attributes:
+        unused: The lists that have given no clip its text.
+    """
 
     def __init__(self, source: str) -> None:
         self._source = source
-        self._texts: dict[str, dict[str, tuple[str, str]]] = {}  # by folder and name, with the list
-        self._takers: dict[tuple[str, str], str] = {}  # the clip that has each of those texts
-        self.unused: dict[str, None] = {}  # lists that have given no text
+        self._texts: dict[str, dict[str, list[_Listed]]] = {}  # by folder, and by the clip's name
+        self._clip_of: dict[tuple[str, str], str] = {}  # the clip that took each of those texts
+        self.unused: dict[str, None] = {}
 
-    def add(self, path: str, lines: Iterable[str]) -> None:
-        rows = filter(None, map(str.strip, lines))
-        pairs = (row.partition("\t" if "\t" in row else " ") for row in rows)
-        texts = {name: (words, path) for name, _, words in pairs}
+    def add(self, path: str, lines: Iterable[str], folder: str | None = None) -> None:
+        """Read a list for the clips in and below `folder`, which by default is its own."""
         self.unused[path] = None
-        if not any("\t" in words for words, _ in texts.values()):  # else a cell is in doubt
-            self._texts.setdefault(posixpath.dirname(path), {}).update(texts)
+        name = posixpath.basename(path).casefold()
+        texts = _from_json(lines) if name.endswith(".json") else _from_lines(lines)
+        if name.endswith(LISTS):
+            rank = _SURE
+        elif _NAMED_AS_OTHER.search(name):
+            return
+        elif _NAMED_AS_TEXTS.search(name):
+            rank = _NAMED
+        elif 2 * sum(map(text.is_sentence, texts.values())) > len(texts):
+            rank = _UNNAMED
+        else:  # speakers or labels, perhaps
+            return
+        known = self._texts.setdefault(posixpath.dirname(path) if folder is None else folder, {})
+        for key, words in texts.items():
+            known.setdefault(key, []).append(_Listed(rank, words, path))
 
     def text_of(self, clip: str) -> str | None:
-        """From the nearest list that has the clip's path or name, with or without its suffix."""
+        """From the nearest list that has the clip's path or name, with or without its suffix.
+
+        Raises:
+            CodeclabError: If a listed name fits two clips, or two lists disagree.
+        """
         if not self._texts:
             return None
         stem, folder = clip.rpartition(".")[0], clip
@@ -37,13 +69,47 @@ class TranscriptLists:
             for name in (clip[start:], stem[start:], *map(posixpath.basename, (clip, stem))):
                 if name not in texts:
                     continue
-                words, path = texts[name]
-                if (taker := self._takers.setdefault((folder, name), stem)) == stem:
+                _, words, path = self._best(name, texts[name])
+                if (first := self._clip_of.setdefault((folder, name), stem)) == stem:
                     self.unused.pop(path, None)
                     return words
-                if "/" in taker[start:]:  # only a clip beside the list has a clear claim
+                if "/" in first[start:]:  # a clip right beside the list would be the clear match
                     raise CodeclabError(
-                        f"{self._source}: {name!r} in {path} may mean {taker} or {stem}; give "
+                        f"{self._source}: {name!r} in {path} may mean {first} or {stem}; give "
                         "each clip's path in that list"
                     )
         return None
+
+    def _best(self, name: str, entries: list[_Listed]) -> _Listed:
+        best = min(reversed(entries), key=lambda entry: entry.rank)
+        for other in entries:
+            if other.rank == best.rank != _SURE and other.text != best.text:
+                raise CodeclabError(
+                    f"{self._source}: {other.path} and {best.path} give {name!r} different texts; "
+                    "rename the right one to transcripts.txt"
+                )
+        return best
+
+
+def _from_lines(lines: Iterable[str]) -> dict[str, str]:
+    """Nothing if the lines have a third cell, since either of two could be the text."""
+    texts = dict(pair for line in map(str.strip, lines) if line for pair in _readings(line))
+    return {} if any("\t" in words for words in texts.values()) else texts
+
+
+def _readings(line: str) -> Iterator[tuple[str, str]]:
+    """A line's name and text. A colon or comma may end the name, or be a part of it."""
+    if "\t" not in line and (marked := _NAME_AND_TEXT.fullmatch(line)):
+        yield marked[1], marked[2].strip().replace("|", "\t")
+        if not re.match(r"\S+ +[^\s:|]", line):
+            return
+    name, _, words = line.partition("\t" if "\t" in line else " ")
+    yield name.strip(), words.strip(" ")
+
+
+def _from_json(lines: Iterable[str]) -> dict[str, str]:
+    """From one object, whose values are texts or objects with a `text`."""
+    found = text.parse_json("".join(lines))
+    values = found.items() if isinstance(found, dict) else ()
+    texts = {name: v.get("text") if isinstance(v, dict) else v for name, v in values}
+    return {name: words.strip() for name, words in texts.items() if isinstance(words, str)}

@@ -1,15 +1,15 @@
-"""Files that seem to be part of a corpus, by their names. A source notes those that it leaves."""
+"""Files whose names say that they belong to a data set. A source notes those it does not read."""
 
 import posixpath
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from codeclab.storage.locations import Location
 
 AUDIO, TRANSCRIPT, MANIFEST, SHARD = "audio", "transcript", "manifest", "shard"
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".parquet", ".arrow")
 METADATA = re.compile(r"metadata\.(jsonl?|csv|tsv|txt|parquet)(\.gz)?")  # a folder's manifest
-Unused = dict[str, str]  # the first file of each kind
 
 _SUFFIXES = {
     SHARD: SHARD_SUFFIXES,
@@ -20,27 +20,42 @@ _SUFFIXES = {
     ),
     AUDIO: (".pcm", ".raw", ".g722", ".gsm", ".ulaw", ".alaw", ".sln", ".wv1", ".wv2", ".shn"),
 }
-_PAPERWORK = re.compile(
+_NOT_DATA = re.compile(
     r"readme|licen[cs]e|copying|notice|authors|change(s|log)|citation|checksum|md5|sha256"
     r"|dataset_(info|dict)|(state|config|report|run)\.json|cache-\w+\.arrow"
     r"|(speakers|chapters|books|speaker-info)\.txt"
+    r"|.*\.(info|live_chat)\.json$"  # what yt-dlp knows about a download
 )
 _CORPUS_FILE = re.compile(r"(corpus|manifest)\.json|.+/part-\d+\.\w+")
+_MOST_NOTED = 30  # of each kind; an error needs only a few examples
+
+
+class UnusedFile(NamedTuple):
+    name: str  # as an error shows it
+    place: Location | None = None  # None for a member of an archive
+
+
+Unused = dict[str, list[UnusedFile]]  # the first files of each kind
 
 
 def kind_of(path: str) -> str | None:
-    """What a file that is not read as audio seems to be; None if it is no part of a corpus."""
+    """What a file that is not read as audio seems to be; None if it is no part of a data set."""
     name = posixpath.basename(path).lower()
-    if _PAPERWORK.match(name):
+    if _NOT_DATA.match(name):
         return None
     names = name, name.removesuffix(".gz")
     kinds = (kind for kind, ends in _SUFFIXES.items() if any(n.endswith(ends) for n in names))
     return next(kinds, TRANSCRIPT if name == "text" else None)
 
 
-def leave(unused: Unused, path: str) -> None:
-    if kind := kind_of(path):
-        unused.setdefault(kind, path)
+def note_unused(
+    unused: Unused, name: str, place: Location | None = None, kind: str | None = None
+) -> None:
+    """Record a file that no row uses, if it is of some `kind`. By default its name tells."""
+    if kind := kind or kind_of(name):
+        noted = unused.setdefault(kind, [])
+        if len(noted) < _MOST_NOTED and (file := UnusedFile(name, place)) not in noted:
+            noted.append(file)
 
 
 def walk_source(folder: Location) -> Iterator[tuple[str, dict[str, int]]]:

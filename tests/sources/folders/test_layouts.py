@@ -64,8 +64,8 @@ def test_transcripts_wherever_they_lie(tmp_path, files):
 @pytest.mark.parametrize(
     ("files", "left"),
     [
-        ({"validated.tsv": "path\tsentence\n"}, "no text, and an unread manifest.*validated.tsv"),
-        ({"x/metadata.csv": "speaker,age\n1,2"}, "manifest, such as x/metadata.csv"),
+        ({"validated.tsv": "path\tsentence\n"}, "no text, and an unread table.*validated.tsv"),
+        ({"x/metadata.csv": "speaker,age\n1,2"}, "table, such as x/metadata.csv"),
         ({"txt/a.txt": "x"}, "transcripts, such as txt/a.txt"),
         ({"x/a.TextGrid": "x"}, "transcripts, such as x/a.TextGrid"),
         ({"x/a.json": "{"}, "transcripts, such as x/a.json"),

@@ -22,9 +22,15 @@ class JoinedSource(Source):
     checks_ids = False  # the parts may well number their rows alike
     rows_to_survey = 100_000
 
-    def __init__(self, root: Location, parts: Mapping[str, Source], options: SourceOptions) -> None:
+    def __init__(
+        self,
+        root: Location,
+        parts: Mapping[str, Source],
+        options: SourceOptions,
+        loose_lists: Mapping[str, str],
+    ) -> None:
         super().__init__(root.shown, options, Folder(root))
-        self.parts = {**parts, "": AudioFolder(root, options, self._is_taken)}
+        self.parts = {**parts, "": AudioFolder(root, options, loose_lists, self._is_taken)}
         self._inner = tuple(f"{inner}/" for inner in parts)
 
     def _is_taken(self, path: str) -> bool:

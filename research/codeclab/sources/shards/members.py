@@ -8,7 +8,7 @@ from codeclab.formats.audio.reading import is_audio_name
 from codeclab.sources.transcripts import LISTS
 from codeclab.sources.unused import METADATA
 
-_TEXT = ("txt", "text", "transcript", "lab", "cls", "json")
+_TEXT = ("txt", "text", "transcript", "lab", "cls", "json", "srt", "vtt")
 _INTERNAL = re.compile(r"__[^/]*__([./].*)?")  # WebDataset's own members, such as __meta__
 
 

@@ -12,7 +12,7 @@ from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.sources.base import Row, Source
 from codeclab.sources.lookup import Lookup
 from codeclab.sources.shards.members import Member
-from codeclab.sources.unused import MANIFEST, METADATA, Unused
+from codeclab.sources.unused import MANIFEST, METADATA, Unused, note_unused
 from codeclab.storage.locations import AccessRefused, Location
 
 Entries = dict[str, list[Row]]  # a manifest's rows, by the member that they name
@@ -37,7 +37,7 @@ class TarManifests:
                 return
             self._beside = folder.names()
         for name in (name for name in self._beside if "manifest" in name and ".json" in name):
-            unused.setdefault(MANIFEST, name)
+            note_unused(unused, name, folder / name, MANIFEST)
 
     def of_all(self, shard: Location, member: str) -> list[Row] | None:
         """A member's rows in the manifest of all the folder's shards; None without one."""

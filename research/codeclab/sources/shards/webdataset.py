@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from codeclab.ahead import in_parallel
-from codeclab.errors import one_line
+from codeclab.errors import CodeclabError, one_line, unless_bad_input
 from codeclab.sources import text
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.paths import Folder
@@ -16,8 +16,10 @@ from codeclab.sources.shards import tar_manifests
 from codeclab.sources.shards.base import split_fields
 from codeclab.sources.shards.members import Member, Sample, group, is_listing, is_text_name
 from codeclab.sources.shards.tar import Tar
+from codeclab.sources.sidecars import transcript_in
 from codeclab.sources.transcripts import LISTS, TranscriptLists
-from codeclab.sources.unused import SHARD, TRANSCRIPT, kind_of, leave
+from codeclab.sources.unused import SHARD, TRANSCRIPT, kind_of, note_unused
+from codeclab.sources.words import subtitles
 from codeclab.storage.locations import Location
 from codeclab.storage.scratch import Ticket, shared_scratch
 
@@ -55,7 +57,7 @@ class TarShards(Source):
                 fields = row.fields | split | row.fields if split else row.fields
                 yield Row(shard.place.shown, number, fields, *row[3:])
             if members and not number:
-                self.unused.setdefault(SHARD, shard.place.shown)
+                note_unused(self.unused, shard.place.shown, kind=SHARD)
 
     def _members(self, shard: Tar) -> list[Member]:
         scratch = shared_scratch()
@@ -79,7 +81,7 @@ class TarShards(Source):
                 file, name = io.BytesIO(member.text or b""), f"{shard.place}/{member.name}"
                 lists.add(member.name, text.decoded(file, name, self.options.encoding))
             elif is_listing(member.name) and not own:
-                leave(self.unused, member.name)
+                note_unused(self.unused, member.name)
         unlisted = (member for member in members if not is_listing(member.name))
         for sample in group(unlisted, self.options.audio_column):
             row = self._row(shard, sample, lists)
@@ -102,12 +104,12 @@ class TarShards(Source):
             fault = f"{name} is listed, but is not in the tar file; copy that again"
             yield from (entry._replace(fault=fault) for entry in entries)
         for path in lists.unused:
-            self.unused.setdefault(TRANSCRIPT, path)
+            note_unused(self.unused, path, kind=TRANSCRIPT)
 
     def _lacks_audio(self, sample: Sample) -> bool:
         """Whether a sample with no one audio file is a failed row, and not some other file."""
         for name in sample.members:
-            leave(self.unused, name)
+            note_unused(self.unused, name)
         is_transcript = any(is_text_name(name) and kind_of(name) for name in sample.members)
         return is_transcript or bool(sample.audio(self.options.audio_column))
 
@@ -117,10 +119,12 @@ class TarShards(Source):
         audio = sample.audio(self.options.audio_column)
         fault = None
         for member in sample.members.values():
-            if member in audio or not is_text_name(member.name):
+            if member in audio or not is_text_name(member.name) or _is_subtitles(member):
                 continue
             try:
                 fields |= self._fields(sample.extension(member), member)
+            except CodeclabError as error:
+                fault = str(error)
             except (ValueError, RecursionError) as error:
                 fault = f"{member.name}: {one_line(error)}; correct it"
         stamp = len(audio[-1].span) if audio else None
@@ -131,8 +135,17 @@ class TarShards(Source):
         fields.setdefault("audio", audio[0].name)
         if self.options.text_column is None and self.options.column("text", fields) is None:
             words = next((fields[name] for name in _OTHER_TEXTS if name in fields), None)
+            with unless_bad_input() as caught:
+                words = (
+                    transcript_in(words, f"{sample.key}.lab") if isinstance(words, str) else words
+                )
             if (words := words or lists.text_of(audio[0].name)) is not None:
                 fields["text"] = str(words).strip()
+            fault = str(caught.error) if caught.error else fault
+        with unless_bad_input() as caught:
+            fields |= self._from_subtitles(sample, fields)
+        if caught.error and "unused-files" not in self.options.allowed:
+            fault = fault or f"{caught.error}, or pass --allow unused-files"
         way = Audio(audio[0].name, shard, audio[0].span, is_clip=True)
         return Row(file.shown, 0, fields, way, stamp, fault)
 
@@ -142,4 +155,23 @@ class TarShards(Source):
         if not extension.lower().endswith("json"):
             return {extension: data.decode(self.options.encoding or "utf-8-sig").rstrip("\r\n")}
         value = json.loads(data)
+        if data.count(b"[") + data.count(b"{") > text.DEEPEST_ROW:
+            text.check_depth(value, member.name)
         return value if isinstance(value, dict) else {extension: value}
+
+    def _from_subtitles(self, sample: Sample, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """The cues of a sample's subtitles, and their text if the sample has no other."""
+        members = sorted(filter(_is_subtitles, sample.members.values()), key=lambda m: m.name)
+        by_language = {sample.extension(m).casefold().rpartition(".")[0]: m for m in members}
+        if not by_language:
+            return {}
+        member = by_language[subtitles.choose_language(by_language, self.options.subtitles)]
+        lines = text.decoded(io.BytesIO(member.text or b""), member.name, self.options.encoding)
+        found = subtitles.subtitle_fields(lines, member.name)
+        if self.options.column("text", fields):
+            del found["text"]
+        return {name: value for name, value in found.items() if name not in fields}
+
+
+def _is_subtitles(member: Member) -> bool:
+    return member.name.casefold().endswith(subtitles.SUFFIXES)

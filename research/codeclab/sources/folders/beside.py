@@ -1,0 +1,108 @@
+"""The files beside a clip that share its name: a transcript, a JSON file, or subtitles."""
+
+import collections
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from codeclab.errors import unless_bad_input
+from codeclab.sources import text
+from codeclab.sources.options import SourceOptions
+from codeclab.sources.words import subtitles
+from codeclab.sources.words.reading import transcript_of
+from codeclab.sources.words.timed_lists import find_timed_lists
+from codeclab.storage.locations import Location
+
+Fields = dict[str, Any]
+_TRANSCRIPTS = (".txt", ".normalized.txt", ".lab")  # best first
+_LANGUAGE = re.compile(r"[a-z]{2,3}([-_][\w-]+)?")  # as in talk.en.vtt or talk.pt-BR.srt
+
+
+class Described(NamedTuple):
+    """What the files beside a clip say about it."""
+
+    fields: Fields  # `text` is a placeholder if there is a `transcript`
+    transcript: str | None = None  # the name of a file that is read later, with the audio
+    fault: str | None = None
+
+
+class FilesBeside:
+    """The files of one folder, as descriptions of its clips. Names match in any letter case."""
+
+    def __init__(
+        self,
+        folder: Location,
+        sizes: Mapping[str, int],
+        clips: Collection[str],
+        options: SourceOptions,
+    ) -> None:
+        """`sizes` has the size of each file in the folder that is not one of the `clips`."""
+        self._folder, self._sizes, self._options = folder, sizes, options
+        self._names = {name.casefold(): name for name in sizes}
+        # By the clip's name or stem, and then by language. A file with no language has "".
+        self._subtitles = collections.defaultdict[str, dict[str, str]](dict)
+        found = [(n, end) for end in subtitles.SUFFIXES for n in self._names if n.endswith(end)]
+        owners = {key.casefold() for clip in clips for key in (clip, stem(clip))} if found else ()
+        for folded, suffix in found:
+            owner, language = folded.removesuffix(suffix), ""
+            if owner not in owners:
+                owner, _, language = owner.rpartition(".")
+            if not language or _LANGUAGE.fullmatch(language):
+                self._subtitles[owner].setdefault(language, self._names[folded])
+
+    def describe(self, clip: str, listed: str | None) -> Described:
+        """`listed` is the clip's text in a list of transcripts, if it is in one."""
+        if not self._names:
+            return Described({} if listed is None else {"text": listed})
+        transcript = self._first(stem(clip) + ending for ending in _TRANSCRIPTS)
+        own_text = {"text": listed or ""} if transcript or listed is not None else {}
+        plain, lists, are_understood = self._from_json(clip)
+        about = own_text or plain
+        if plain and lists and are_understood:  # word times are better than subtitles
+            return Described(about | lists, transcript)
+        with unless_bad_input() as caught:
+            if cues := self._from_subtitles(clip):
+                words = cues.pop("text")
+                about, lists = about or {"text": words}, (lists if are_understood else {}) | cues
+        if caught.error and "unused-files" not in self._options.allowed:
+            fault = f"{caught.error}, or pass --allow unused-files"
+            return Described(about or {"text": ""}, transcript, fault)
+        return Described(about and about | lists, transcript)
+
+    def _first(self, names: Iterable[str]) -> str | None:
+        return next(filter(None, (self._names.get(name.casefold()) for name in names)), None)
+
+    def _from_json(self, clip: str) -> tuple[Fields, Fields, bool]:
+        """The text with the plain values, the timed lists, and whether all those are understood."""
+        name, found = self._first([f"{stem(clip)}.json", f"{clip}.json"]), None
+        if name and self._sizes[name]:  # a pipe has no size
+            with unless_bad_input():  # the file is then noted as unused
+                lines = text.pieces(self._folder / name, self._options.encoding)
+                found = text.parse_row("".join(lines))
+        if isinstance(found, list) and found:
+            found = {"words" if "word" in str(found[0]) else "segments": found}
+        if not isinstance(found, dict):
+            return {}, {}, True
+        timed, unread = find_timed_lists(found, skip_unread=True)
+        columns = {*timed, *unread, *(c for each in timed.values() for c in each.columns.values())}
+        lists = {k: v for k, v in found.items() if k in columns and isinstance(v, list | dict)}
+        plain = {k: v for k, v in found.items() if k != "audio" and not isinstance(v, list | dict)}
+        column = self._options.column("text", plain)
+        words = plain.pop(column) if column else None
+        words = words if isinstance(words, str) else transcript_of(lists)
+        if words is None:
+            return {}, lists, not unread
+        return {self._options.text_column or "text": words.strip()} | plain, lists, not unread
+
+    def _from_subtitles(self, clip: str) -> Fields:
+        files = self._subtitles.get(stem(clip).casefold()) or self._subtitles.get(clip.casefold())
+        if not files:
+            return {}
+        name = files[subtitles.choose_language(files, self._options.subtitles)]
+        file = self._folder / name
+        lines = text.lines(file, self._options.encoding) if self._sizes[name] else ()
+        return subtitles.subtitle_fields(lines, file.shown)
+
+
+def stem(name: str) -> str:
+    return name.rpartition(".")[0] or name
