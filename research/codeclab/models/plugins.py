@@ -1,5 +1,6 @@
 """Importing the code that registers a user's model: installed, or in a file that the user names."""
 
+import functools
 import importlib.metadata
 import importlib.util
 import re
@@ -7,6 +8,7 @@ import sys
 import types
 from pathlib import Path
 
+from codeclab.cluster.context import repeat_on_workers
 from codeclab.errors import CodeclabError, one_line
 from codeclab.storage.files import read_head
 
@@ -25,7 +27,10 @@ def import_entry_point(name: str) -> None:
 
 
 def import_plugin(path: Path) -> None:
-    """A fault in the file's own code keeps its traceback, which its author needs."""
+    """Import a file that registers a model, here and on any workers of a Ray cluster.
+
+    A fault in the file's own code keeps its traceback, which its author needs.
+    """
     path = path.expanduser()
     read_head(path)
     if path.suffix != ".py":
@@ -36,9 +41,11 @@ def import_plugin(path: Path) -> None:
     # Under its own name a neighbour can import it, and pickles of its classes find it again.
     spec = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
     if spec and spec.origin and Path(spec.origin).resolve() == path:
-        importlib.import_module(path.stem)
-        return
-    name = "codeclab_plugin_" + re.sub(r"\W", "_", str(path))
-    module = sys.modules[name] = types.ModuleType(name)  # where its type annotations are looked up
-    module.__file__ = str(path)
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        name = path.stem
+        importlib.import_module(name)
+    else:
+        name = "codeclab_plugin_" + re.sub(r"\W", "_", str(path))
+        module = sys.modules[name] = types.ModuleType(name)  # where its annotations are looked up
+        module.__file__ = str(path)
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    repeat_on_workers(f"plugin {name}", functools.partial(importlib.import_module, name))
