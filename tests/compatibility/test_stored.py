@@ -68,8 +68,8 @@ def test_a_predictor():
 
 
 def test_an_evaluation():
-    [row] = evaluation.Report.load(STORED / "evaluation.json").summary(intervals=False)
-    assert row == EXPECTED["summary"]
+    [row] = evaluation.Report.load(STORED / "evaluation.json").summary()
+    assert row.items() >= EXPECTED["summary"].items()
 
 
 @pytest.mark.parametrize(

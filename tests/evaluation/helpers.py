@@ -5,7 +5,7 @@ import soundfile
 import soxr
 
 from codeclab import Tokenizer
-from codeclab.evaluation import Metric
+from codeclab.evaluation import Metric, evaluate
 from tests.support import SPEECH
 
 
@@ -67,6 +67,38 @@ def noisy(level):
 
 def late(wave, samples):
     return np.pad(wave, (max(samples, 0), 0))[max(-samples, 0) :]
+
+
+def labels_seen(source, labels, **options):
+    """The labels that each clip with any gets, and the report."""
+
+    def encode(wave):
+        return np.zeros((-(len(wave) // -160), 1), np.int32)
+
+    sizes = {"sample_rate": 8000, "hop": 160, "num_codebooks": 1, "codebook_size": 2}
+    tok = Tokenizer.from_functions(encode, name="zeros", **sizes)
+    seen = []
+    note = Metric("n", lambda c: seen.append(c.labels) or 0, needs_codes=True, needs_labels=True)
+    report = evaluate(source, tok, metrics=note, labels=labels, **options)
+    each_clip = seen[: len(seen) // 2]  # the others are for the plot by codebook
+    return [[(round(a, 6), round(b, 6), p) for a, b, p in clip] for clip in each_clip], report
+
+
+def textgrid(tiers, end):
+    """In Praat's short format. Each tier's labels share the time evenly."""
+    lines = [
+        'File type = "ooTextFile"',
+        'Object class = "TextGrid"',
+        0,
+        end,
+        "<exists>",
+        len(tiers),
+    ]
+    for name, labels in tiers.items():
+        lines += ['"IntervalTier"', f'"{name}"', 0, end, len(labels)]
+        for i, label in enumerate(labels):
+            lines += [i * end / len(labels), (i + 1) * end / len(labels), f'"{label}"']
+    return "".join(f"{line}\n" for line in lines)
 
 
 GAIN = Metric("gain", lambda reference, decoded, rate: decoded.std() / reference.std())

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from codeclab import CodeclabError, CodeclabWarning
+from codeclab import CodeclabError
 from codeclab.evaluation import Decoded, Metric, evaluate, word_error_rate
 from tests.evaluation.helpers import GAIN, Digits, clips_in, late, noisy, speech, write
 
@@ -186,10 +186,9 @@ def test_all_means_are_of_the_same_clips(tmp_path):
         write(tmp_path / "whole" / name, gain * wave)
         if gain < 0.9:
             write(tmp_path / "part" / name, gain * wave)
-    systems = [Decoded(tmp_path / "whole"), Decoded(tmp_path / "part"), lambda x, rate: x * np.nan]
-    with pytest.warns(CodeclabWarning, match="no file for 1 of 3"):
-        report = evaluate(tmp_path / "in", systems, metrics=GAIN)
-    assert [row["gain"] for row in report.summary()] == [pytest.approx(0.3)] * 2 + [None]
+    systems = [Decoded(tmp_path / "whole"), Decoded(tmp_path / "part", missing="skip")]
+    report = evaluate(tmp_path / "in", systems, metrics=GAIN)
+    assert [row["gain"] for row in report.summary()] == [pytest.approx(0.3)] * 2
     assert values(report, row=0) == pytest.approx([0.2, 0.4, 0.9])
     assert "1 clip of part, as the decoded file is missing" in str(report)
 

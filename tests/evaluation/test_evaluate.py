@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import math
+import re
 import shutil
 import tarfile
 
@@ -13,10 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeclab import CodeclabError, CodeclabWarning
-from codeclab.evaluation import Decoded, Report, evaluate, optional, si_sdr
+from codeclab.evaluation import Decoded, Metric, Report, evaluate, optional, si_sdr
 from codeclab.evaluation.inputs import clips
+from codeclab.evaluation.metrics import registry
 from codeclab.evaluation.report import tables
-from codeclab.evaluation.scoring import batches
+from codeclab.evaluation.scoring import scorer
+from tests import support
 from tests.evaluation.helpers import GAIN, Digits
 from tests.support import AUDIO, SPEECH
 
@@ -58,7 +61,7 @@ def test_use_and_agreement_are_pooled_over_frames(tmp_path):
 
 def test_each_clip_keeps_its_score_and_audio_across_batches(monkeypatch):
     monkeypatch.setattr(clips, "_BATCH_SECONDS", 8)
-    monkeypatch.setattr(batches, "_EXAMPLE_SECONDS", 4)
+    monkeypatch.setattr(scorer, "_EXAMPLE_SECONDS", 4)
     codec = Digits()
     report = quick(SPEECH, [codec, codec], codebooks=[2, 4], examples=3)
     assert [model.name for model in report.models] == ["digits", "digits #2"]
@@ -100,15 +103,21 @@ def test_bad_and_unscorable_clips_are_counted_and_leave_the_mean_alone(tmp_path)
     assert Report.load(tmp_path / "r.json") == report
 
 
-@pytest.mark.parametrize("decode", [lambda wave: wave * np.nan, lambda wave: wave])
-def test_a_non_finite_score_is_none(decode, tmp_path):
-    codec, wave = Digits(), soundfile.read(CLIP, dtype="float32")[0]
-    codec.to_wave = lambda _: decode(wave)
-    report = quick(CLIP, codec)
-    assert report.summary()[0]["si_sdr"] is None
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_non_finite_score_is_none(value, tmp_path):
+    report = quick(CLIP, metrics=Metric("odd", lambda *_: value))
+    assert report.summary()[0]["odd"] is None
     assert str(report).count("- (0)") == 1
-    for name in ("r.json", "r.html"):
-        report.save(tmp_path / name)
+    report.save(tmp_path / "r.json")
+
+
+def test_the_commands_help_and_the_manual_name_every_metric(cli):
+    in_groups = {name for group in registry.GROUPS.values() for name in group}
+    manual = (support.ROOT / "docs/metrics.md").read_text(encoding="utf-8")
+    words = re.findall(r"\w+", cli("evaluate", "--help").out)
+    for name in (registry.BUILT_IN.keys() - in_groups) | registry.GROUPS.keys():
+        assert name in words
+        assert f"`{name}`" in manual
 
 
 def test_every_kind_of_source_gives_the_same_scores(tmp_path):
@@ -257,6 +266,8 @@ def test_overshoot_in_a_lossy_file_is_not_warned_of(tiny, tmp_path):
         ([CLIP, "--decoded", "out,bitrate=6000"], "NAME=FOLDER", 2),
         ([CLIP, "--decoded", "a=.,bitrate=fast"], "6000 or 6k", 2),
         ([CLIP, "--decoded", "a=.,rate=8000"], "bitrate=BITS", 2),
+        ([CLIP, "--decoded", "a=.,missing=ignore"], "refuse, worst or skip", 1),
+        ([CLIP, "--decoded", "a=.,holds=all"], "clips or recordings", 1),
         ([CLIP, "--model", "nano", "--decoded", "a=gone"], "gone: is not a folder", 1),
         ([CLIP, "--model", "nano", "--decoded", "a=."], "has no such files", 1),
     ],

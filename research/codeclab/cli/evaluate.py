@@ -10,13 +10,13 @@ import math
 import os
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from codeclab.cli import common, source_options
 from codeclab.errors import CodeclabError
 
 if TYPE_CHECKING:
-    from codeclab.evaluation.inputs.systems import Count, SystemLike
+    from codeclab.evaluation.inputs.loading import Count, SystemLike
 
 _PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
 
@@ -33,6 +33,7 @@ class _Folder(NamedTuple):
     name: str
     path: str
     bitrate: float | None
+    options: dict[str, Any]  # the other arguments of `Decoded`
 
 
 def _with_options(text: str, keys: Collection[str], usage: str) -> tuple[str, dict[str, str]]:
@@ -55,23 +56,28 @@ def _model(text: str) -> _Model:
         raise argparse.ArgumentTypeError(f"{precision!r} is not one of {', '.join(_PRECISIONS)}")
     window = common.positive(options["window"]) if "window" in options else None
     codebooks = _counts(options["codebooks"].replace("+", ",")) if "codebooks" in options else None
-    name = re.sub(r",\s*codebooks=[^,]*", "", text) if codebooks else text  # they have a column
+    # The table has a column for the codebooks, so the name leaves them out.
+    name = re.sub(r",\s*codebooks=[^,]*", "", text) if codebooks else text
     return _Model(options.get("name", name), path, window, precision, codebooks)
 
 
 def _folder(text: str) -> _Folder:
     name, _, rest = text.partition("=")
-    if not name or not rest or re.search(r",\s*bitrate$", name):
+    if not name or not rest or re.search(r",\s*(bitrate|holds|missing)$", name):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=FOLDER or NAME=FOLDER,bitrate=BITS")
-    path, options = _with_options(rest, ["bitrate"], "a folder; give bitrate=BITS")
-    if "bitrate" not in options:
-        return _Folder(name, path, None)
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)(k?)", options["bitrate"].strip().lower())
+    usage = "a folder; give each of bitrate=BITS, holds=WHAT and missing=WHAT"
+    path, options = _with_options(rest, ("bitrate", "holds", "missing"), usage)
+    bitrate = _bitrate(options.pop("bitrate")) if "bitrate" in options else None
+    return _Folder(name, path, bitrate, {key: x.strip().lower() for key, x in options.items()})
+
+
+def _bitrate(text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)(k?)", text.strip().lower())
     if not match or not 0 < float(match[1]) < math.inf:
         raise argparse.ArgumentTypeError(
-            f"bitrate={options['bitrate']} is not a number of bit/s, such as 6000 or 6k"
+            f"bitrate={text} is not a number of bit/s, such as 6000 or 6k"
         )
-    return _Folder(name, path, float(match[1]) * (1000 if match[2] else 1))
+    return float(match[1]) * (1000 if match[2] else 1)
 
 
 def _words(text: str) -> list[str]:
@@ -164,7 +170,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     source_options.add_source_arguments(parser)
     add = parser.add_argument_group(
-        "systems", "Each system is compared with the first one named."
+        "systems", "Each system is compared with the first one named, at the nearest bitrate."
     ).add_argument
     add(
         "--model",
@@ -181,9 +187,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_folder,
         action="append",
         dest="systems",
-        metavar="NAME=FOLDER[,bitrate=BITS]",
-        help="audio that something else decoded, in files with the clips' names; repeat it to "
-        "compare",
+        metavar="NAME=FOLDER[,KEY=VALUE]",
+        help="audio that another program decoded, in files named as the clips or their recordings; "
+        "repeat it to compare. The keys are bitrate=BITS; missing=worst or missing=skip, for clips "
+        "with no readable file; and holds=clips or holds=recordings, in place of checking which",
     )
     add(
         "--codebooks",
@@ -196,11 +203,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--precision", default="float32", choices=_PRECISIONS, help="for every model that sets none"
     )
-    add("--devices", help="a count, DATAxMODEL, cpu, or cuda:0 (default: all)")
+    add(
+        "--devices",
+        help="of the models and judges: a count, DATAxMODEL, cpu, or cuda:0 (default: all)",
+    )
 
 
 def _systems(listed: list[_Model | _Folder], args: argparse.Namespace) -> dict[str, "SystemLike"]:
-    from codeclab.evaluation.inputs.systems import Decoded, Unloaded
+    from codeclab.evaluation.inputs.decoded import Decoded
+    from codeclab.evaluation.inputs.loading import Unloaded
 
     systems: dict[str, SystemLike] = {}
     for given in listed:
@@ -210,7 +221,7 @@ def _systems(listed: list[_Model | _Folder], args: argparse.Namespace) -> dict[s
                 "or --model MODEL,name=other"
             )
         if isinstance(given, _Folder):
-            systems[given.name] = Decoded(given.path, given.bitrate)
+            systems[given.name] = Decoded(given.path, given.bitrate, **given.options)
         else:
             window = given.window or args.window
             precision = given.precision or args.precision

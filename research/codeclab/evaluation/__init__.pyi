@@ -1,5 +1,5 @@
 from .api import evaluate
-from .inputs.systems import Decoded
+from .inputs.decoded import Decoded
 from .metrics.base import EncodedClip, Metric, UnscorableError
 from .metrics.signal import mel_distance, pesq, si_sdr, stoi
 from .metrics.speakers import speaker_similarity

@@ -1,5 +1,6 @@
-"""Clips through one system or several, scored against what went in."""
+"""`evaluate`: pass clips through one or more systems, and score the output against the input."""
 
+import collections
 import dataclasses
 import functools
 import os
@@ -11,18 +12,20 @@ from codeclab.corpus.reading.corpus import opened_if_corpus
 from codeclab.display import bars
 from codeclab.errors import CodeclabError, warn
 from codeclab.evaluation import optional
-from codeclab.evaluation.inputs import clips, systems
-from codeclab.evaluation.inputs.labels import FileLabels, ModelLabels
+from codeclab.evaluation.inputs import loading
+from codeclab.evaluation.inputs.clips import Selection, spread
+from codeclab.evaluation.inputs.labels import FileLabels, Labeller, ModelLabels
+from codeclab.evaluation.inputs.loading import Counts, SystemLike
 from codeclab.evaluation.inputs.matching import ClipNames
-from codeclab.evaluation.inputs.systems import Counts, Decoded, System, SystemLike, TokenizerSystem
+from codeclab.evaluation.inputs.systems import Originals, System
 from codeclab.evaluation.metrics import registry
 from codeclab.evaluation.metrics.base import Metric
-from codeclab.evaluation.metrics.registry import MetricLike
+from codeclab.evaluation.metrics.registry import Declaration, MetricLike, MetricOptions
 from codeclab.evaluation.records import ORIGINAL
 from codeclab.evaluation.report.report import Report
 from codeclab.evaluation.scoring import outputs
-from codeclab.evaluation.scoring.batches import Scorer
-from codeclab.evaluation.scoring.table import Row, ScoreTable
+from codeclab.evaluation.scoring.scorer import Scorer
+from codeclab.evaluation.scoring.table import ScoreTable
 from codeclab.evaluation.scoring.workers import Workers
 from codeclab.hosts import usable_cores
 from codeclab.sources import api as sources
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from codeclab.evaluation.metrics.words import Asr
     from codeclab.runtime.mesh import MeshLike
 
+_MOST_WORKERS_PER_CORE = 4  # more would only use memory
 _RATE_WITHOUT_MODELS = 16000
 
 
@@ -68,7 +72,8 @@ def evaluate(
         models: The systems: one, a list, or a dict by name. Each is a tokenizer, what
             `codeclab.load` takes, a `Decoded` folder, or a function `f(wave, rate)` that gives
             audio or `(audio, rate)`. In a dict, a list is the seeds of one system. A sweep's folder
-            gives a system for each of its settings. Differences are from the first system.
+            gives a system for each of its settings. Differences are from the first system, at its
+            nearest bitrate.
         codebooks: The numbers of codebooks to decode from, or a dict of those by system. A model
             that cannot keep a number, having fewer or only whole levels, uses the next below.
         metrics: `Metric`s, and names from the manual's page on metrics. The default is
@@ -88,9 +93,10 @@ def evaluate(
         output: A folder for `report.json` and `report.html`, or a file that `Report.save` can
             write, which gets those two beside it. Those two replace only an earlier report.
         page: Whether `output` gets the HTML page.
-        save_audio: A folder for the audio as it was scored, with a subfolder for each row.
+        save_audio: A folder for the audio as it was scored, with a subfolder for each result.
         workers: How many processes compute metrics; by default, one for each core.
-        mesh: The devices of the models and the recogniser that are given by name.
+        mesh: The devices of the models and judges that are given by name. A judge that runs in
+            torch takes the first of them.
         on_failure: Gets the error of each clip that cannot be read, in place of a warning. Either
             way the clip is left out, and listed in the report's `failures`.
         source_options: `audio_column`, `text_column` and the others of `codeclab.tokenize`.
@@ -104,88 +110,117 @@ def evaluate(
     whole_number("examples", examples, least=0)
     if sample_rate is not None and sample_rate not in range(8000, 48001):
         raise CodeclabError(f"sample_rate: is {sample_rate!r}; give one from 8,000 to 48,000 Hz")
-    named = systems.by_name(models)
+    entries = loading.name_systems(models)
     opened = sources.open_source(opened_if_corpus(source), sources.source_options(source_options))
-    judges = registry.Judges(registry.choose(metrics), asr, language, speaker_model, labels, mesh)
+    chosen = registry.choose(metrics)
+    options = MetricOptions(asr, language, speaker_model, labels, mesh)
+    registry.refuse_unused_options(chosen, options)
     paths = [opened.name, *(source if isinstance(source, list | tuple) else [source])]
-    paths += [x.folder for entry in named.values() for x in entry.seeds if isinstance(x, Decoded)]
+    paths += loading.decoded_folders(entries)
     inputs = [path for path in paths if isinstance(path, str | os.PathLike)]
     files = [] if output is None else outputs.report_files(output, page)
     outputs.check_report_files(files, inputs)
     if files and page:
         optional.require("matplotlib", "pass --no-page")
 
-    selection = clips.Selection(opened, limit)
+    # The user's files are checked first, and the networks are loaded after them.
+    selection = Selection(opened, limit)
     clip_names = functools.cache(lambda: ClipNames(selection))
-    labeller: FileLabels | ModelLabels | None = FileLabels(labels, clip_names()) if labels else None
-    compared = systems.prepare(named, codebooks, clip_names, mesh)
-    if judges.needs_labels and not labeller:
-        labeller = ModelLabels(judges.recogniser())
-    columns = _columns(judges.metrics(), compared, labeller, is_default=metrics is None)
-    if save_audio is not None or any(map(systems.originals().takes, columns)):
-        if ORIGINAL in named:
+    labeller: Labeller | None = FileLabels(labels, clip_names()) if labels else None
+    systems = loading.load_systems(entries, codebooks, clip_names, mesh)
+    if metrics is None and not all(system.has_decoder for system in systems):
+        chosen += registry.choose(registry.DEFAULT_WITHOUT_DECODER)
+    if not labeller and any(declaration.needs_labels for declaration in chosen):
+        labeller = ModelLabels(options.recogniser())
+    columns = _applicable([declaration.load(options) for declaration in chosen], systems)
+    columns = [_with_labels_named(metric, labeller) for metric in columns]
+    names = [metric.name for metric in columns]
+    _warn_of_too_little([x for x in chosen if x.name in names], selection, systems)
+    if save_audio is not None or any(map(Originals().takes, columns)):
+        if any(system.name == ORIGINAL for system in systems):
             raise CodeclabError(f"{ORIGINAL}: names the clips themselves; rename that system")
-        compared.insert(0, systems.originals())
-    rows = [Row(system, count) for system in compared for count in system.counts]
-    heard = [row for row in rows if row.system.has_decoder]
-    folders = {} if save_audio is None else outputs.audio_folders(save_audio, heard, inputs)
-    tokenizers = [system for system in compared if isinstance(system, TokenizerSystem)]
-    rates = {system.sample_rate for system in tokenizers}
-    bands = [min(x.sample_rate, x.output_rate) for x in tokenizers if x.has_decoder]
-    rate = int(sample_rate or min(bands, default=_RATE_WITHOUT_MODELS))
+        systems.insert(0, Originals())
 
-    count = len(selection.positions)
-    shown = [selection.positions[index] for index in clips.spread(count, examples)]
+    points = [point for system in systems for point in system.operating_points]
+    with_audio = [point for point in points if point.system.has_decoder]
+    folders = {} if save_audio is None else outputs.audio_folders(save_audio, with_audio, inputs)
     saved_names = clip_names().for_saving() if folders else {}
-    with outputs.score_cache(files, [opened.name, *named]) as cache:
-        with Workers(min(workers or usable_cores(), count * len(rows))) as pool:
+    rate = int(sample_rate or _default_rate(systems))
+    count = len(selection.positions)
+    shown = [selection.positions[index] for index in spread(count, examples)]
+    cores = usable_cores()
+    processes = min(workers or cores, _MOST_WORKERS_PER_CORE * cores, count * len(points))
+    with outputs.score_cache(files, [opened.name, *(entry.name for entry in entries)]) as cache:
+        with Workers(processes) as pool:
             scorer = Scorer(columns, rate, cache, pool, shown, folders, saved_names, labeller)
-
-            def fill(lags: dict[System, float], on_failure: Callable[[str], None]) -> ScoreTable:
-                table = ScoreTable(compared, lags)
-
-                def fail(cause: str) -> None:
-                    table.failures.append(cause)
-                    on_failure(cause)
-
-                with bars.Bar(progress, total=count, desc="scoring", unit=" clips") as bar:
-                    for batch in selection.batches(rates | {rate}, fail):
-                        scorer.add(table, batch)
-                        bar.update(len(table.clips) + len(table.failures) - bar.n)
-                    scorer.finish(table)
-                return table
-
-            table = fill({} if align else dict.fromkeys(compared, 0.0), on_failure or warn)
+            table = ScoreTable(systems, {} if align else dict.fromkeys(systems, 0.0))
+            _fill(table, scorer, selection, progress, on_failure or warn)
             if align and (missed := table.missed_lags()):  # which the first batch did not show
-                table = fill(table.removed_lags | missed, lambda _: None)
+                table = ScoreTable(systems, table.removed_lags | missed)
+                _fill(table, scorer, selection, progress, on_failure=lambda _: None)
         report = table.report(opened.name, rate, columns)
         for file in files:
             report.save(file)
     return report
 
 
-def _columns(
-    metrics: list[Metric],
-    compared: Sequence[System],
-    labels: FileLabels | ModelLabels | None,
-    is_default: bool,
-) -> list[Metric]:
-    """The metrics that apply to any of the systems, with the origin of their labels."""
-    if is_default and not all(system.has_decoder for system in compared):
-        metrics = metrics + registry.DEFAULT_OF_CODES
-    for system in compared:
+def _fill(
+    table: ScoreTable,
+    scorer: Scorer,
+    selection: Selection,
+    progress: bool,
+    on_failure: Callable[[str], None],
+) -> None:
+    """Score every selected clip into the table."""
+
+    def fail(cause: str) -> None:
+        table.failures.append(cause)
+        on_failure(cause)
+
+    rates = {scorer.rate, *(system.input_rate for system in table.systems if system.input_rate)}
+    with bars.Bar(progress, total=len(selection.positions), desc="scoring", unit=" clips") as bar:
+        for batch in selection.batches(rates, fail):
+            scorer.add(table, batch)
+            bar.update(len(table.clips) + len(table.failures) - bar.n)
+        scorer.finish(table)
+
+
+def _default_rate(systems: Sequence[System]) -> int:
+    """The lowest rate at which a system takes or gives audio, so that all cover the band."""
+    rates = [(system.input_rate, system.output_rate) for system in systems if system.has_decoder]
+    return min((rate for pair in rates for rate in pair if rate), default=_RATE_WITHOUT_MODELS)
+
+
+def _applicable(metrics: list[Metric], systems: Sequence[System]) -> list[Metric]:
+    """The metrics that apply to some system. Raises if a system is left with none."""
+    for system in systems:
         if not any(map(system.takes, metrics)):
             lacks, other = ("codes", "stoi") if system.has_decoder else ("decoder", "stability")
             raise CodeclabError(
                 f"{system.name}: has no {lacks}, so none of the metrics applies to it; add one "
                 f"such as {other}"
             )
-    columns = [metric for metric in metrics if any(system.takes(metric) for system in compared)]
-    for index, metric in enumerate(columns):
-        if metric.needs_labels and labels:
-            title = (metric.title or metric.name) + " (model-labelled)" * isinstance(
-                labels, ModelLabels
-            )
-            model = ", ".join(filter(None, [metric.model, labels.origin]))
-            columns[index] = dataclasses.replace(metric, title=title, model=model)
-    return columns
+    return [metric for metric in metrics if any(system.takes(metric) for system in systems)]
+
+
+def _with_labels_named(metric: Metric, labeller: Labeller | None) -> Metric:
+    """The metric, with the origin of its labels in its title and in the report's record."""
+    if not (metric.needs_labels and labeller):
+        return metric
+    title = (metric.title or metric.name) + labeller.title_suffix
+    model = ", ".join(filter(None, [metric.model, labeller.origin]))
+    return dataclasses.replace(metric, title=title, model=model)
+
+
+def _warn_of_too_little(
+    chosen: Sequence[Declaration], selection: Selection, systems: Sequence[System]
+) -> None:
+    """Say before the slow work which metrics these clips are unlikely to give a score for."""
+    tokenizers = {system.name: system.provenance for system in systems if system.provenance}
+    names_by_check = collections.defaultdict(list)
+    for declaration in chosen:
+        if declaration.precheck:
+            names_by_check[declaration.precheck].append(declaration.name)
+    for check, names in names_by_check.items():
+        if message := check(selection.outlines(), tokenizers):
+            warn(f"{', '.join(names)}: {message}")

@@ -13,7 +13,7 @@ import numpy as np
 
 from codeclab.errors import CodeclabError, one_line
 
-FORMAT_VERSION = 2  # a part of every key, so the entries of other versions are never found
+FORMAT_VERSION = 3  # a part of every key, so entries of other versions are never found
 
 
 def digest(*parts: object) -> str:
@@ -27,9 +27,9 @@ def digest(*parts: object) -> str:
 
 
 class ScoreCache:
-    """Plain values, each under the `digest` of all that it depends on.
+    """Stores plain values, each under the `digest` of everything that it depends on.
 
-    Nothing is kept under a key of None. With no `path`, the cache ends when it is closed.
+    With no `path`, the values are lost when the cache is closed.
     """
 
     def __init__(self, path: Path | None) -> None:
@@ -56,17 +56,16 @@ class ScoreCache:
                 "using this file, choose another output, and if the file is damaged, delete it"
             ) from None
 
-    def get(self, key: str | None) -> Any:
-        """The value that was put, with lists for tuples, or None."""
+    def get(self, key: str) -> Any:
+        """The value under `key`, or None. Tuples come back as lists."""
         with self._faults():
             found = self._db.execute("SELECT value FROM cache WHERE key = ?", [key]).fetchone()
         return found and msgspec.msgpack.decode(found[0])
 
-    def put(self, key: str | None, value: object) -> None:
-        if key is not None:
-            entry = key, msgspec.msgpack.encode(value)
-            with self._faults():
-                self._db.execute("INSERT OR REPLACE INTO cache VALUES (?, ?)", entry)
+    def put(self, key: str, value: object) -> None:
+        entry = key, msgspec.msgpack.encode(value)
+        with self._faults():
+            self._db.execute("INSERT OR REPLACE INTO cache VALUES (?, ?)", entry)
 
     def fetch(self, key: str, compute: Callable[[], object]) -> Any:
         """The value under `key`, which is computed and kept if there is none."""

@@ -10,7 +10,7 @@ _EXTRAS = {"matplotlib": "plots", "torch": "torch", "transformers": "torch"}
 
 
 def require(package: str, otherwise: str = "") -> ModuleType:
-    """The package, or an error that says what to install and what can be done `otherwise`."""
+    """Import the package. If that fails, the error names its extra, and the cure `otherwise`."""
     if package == "onnxruntime":  # which would report its use over the network
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:

@@ -6,7 +6,7 @@ import numpy as np
 
 from codeclab.formats.provenance import Provenance
 
-ORIGINAL = "original"  # the row of the clips as they came
+ORIGINAL = "original"  # the name of the result that scores the clips themselves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Clip:
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """A system that is a tokenizer."""
+    """A tokenizer that was evaluated, and how it used its codebooks."""
 
     name: str
     provenance: Provenance
@@ -39,6 +39,7 @@ class Definition:
     package: str | None
     version: str | None
     model: str | None
+    worst: float | None = None  # the score of a clip on which a system fails, if one is stated
 
     def show(self, value: float | None, sign: str = "") -> str:
         return "-" if value is None else f"{value:{sign}z.{self.digits}f}"
@@ -46,7 +47,7 @@ class Definition:
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
-    """A score less its baseline's, over the clips of their means."""
+    """A result's mean minus its baseline's mean, over the same clips."""
 
     mean: float
     interval: list[float] | None
@@ -55,7 +56,7 @@ class Difference:
 
 @dataclasses.dataclass(frozen=True)
 class Score:
-    """One metric over the clips."""
+    """One result's values of one metric."""
 
     mean: float | None  # of the clips for which every system has a value
     scored: int  # how many clips those are
@@ -64,8 +65,9 @@ class Score:
     weights: list[float] | None = None  # of a pooled metric: each value's denominator
     interval: list[float] | None = None  # 95%, from two clips on
     difference: Difference | None = None
-    seeds: list[float] | None = None  # in a row of several seeds, the mean of each
-    by_codebook: list[float | None] | None = None  # of each codebook alone, in a model's last row
+    seeds: list[float] | None = None  # if the result has several seeds, the mean of each
+    by_codebook: list[float | None] | None = None  # each codebook alone; in a model's last result
+    failed: int = 0  # how many values stand for a clip on which the system failed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Lag:
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """A row of the table: a system, which if it is a tokenizer decodes from `codebooks`."""
+    """A line of the report's table: a system, and for a tokenizer a number of its codebooks."""
 
     model: str  # the system's name
     codebooks: int | None
@@ -88,17 +90,19 @@ class Result:
     scores: dict[str, Score]
     lag: Lag | None = None
     missing: int = 0  # clips that its folder has no file for
-    baseline: int | None = None  # which of the results its differences are from
+    baseline: int | None = None  # the index of the result that its differences are from
     is_original: bool = False
     seeds: int = 1  # how many models its values are the mean of
 
     def score(self, metric: str) -> Score:
-        """It is empty if the metric does not apply to this system."""
+        """The metric's score, or an empty one if the metric does not apply to this system."""
         return self.scores.get(metric, Score(None, 0, {}, []))
 
 
 @dataclasses.dataclass(frozen=True)
 class Agreement:
+    """How often two versions of a model give the same codes."""
+
     model: str
     baseline: str
     shares: list[float]  # for each codebook, the share of frames where their codes are equal
@@ -106,7 +110,7 @@ class Agreement:
 
 @dataclasses.dataclass(frozen=True)
 class Example:
-    """The start of a clip, to be seen and heard."""
+    """The start of a clip as each system gave it back, for the page."""
 
     clip: int
     reference: np.ndarray
@@ -115,7 +119,7 @@ class Example:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class ReportData:
-    """All that a report holds. The views draw it, and `Report` adds the ways to store it."""
+    """The contents of a report. Tables and plots take this; `Report` adds saving and loading."""
 
     source: str
     sample_rate: int  # at which the audio was compared

@@ -55,7 +55,8 @@ def test_a_codebook_of_a_billion_entries_is_counted():
     sizes = {"sample_rate": 16000, "hop": 160, "num_codebooks": 1, "codebook_size": 2**30}
     tok = Tokenizer.from_functions(encode, name="wide", **sizes)
     short = [{"audio": {"array": speech()[8000:8100], "sampling_rate": 16000}}]  # has no frame
-    report = evaluate(CLIP + short, tok, metrics=["entropy_bitrate", "gain_stability"])
+    with pytest.warns(codeclab.CodeclabWarning, match="if wide uses more than 10 of"):
+        report = evaluate(CLIP + short, tok, metrics=["entropy_bitrate", "gain_stability"])
     assert means(report, "entropy_bitrate") == [pytest.approx(100 * 2)]
     assert report.models[0].perplexity == [pytest.approx(4)]
     assert report.results[0].scores["gain_stability"].unscored == {"the clip is too short": 1}
@@ -90,7 +91,7 @@ def test_a_random_decoder_is_scored_on_the_audio_that_is_shown():
 def test_a_decoder_that_has_diverged_stops_nothing():
     wild = rounding(lambda codes: np.resize([np.inf, np.nan, 1e30], len(codes)))
     report = evaluate(CLIP, wild, metrics=["si_sdr", "idempotence"])
-    assert means(report, "si_sdr") == [None]
+    assert means(report, "si_sdr") == [-100]
     assert means(report, "idempotence")[0] < 0.3
 
 

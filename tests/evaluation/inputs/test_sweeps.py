@@ -36,7 +36,7 @@ def test_seeds_give_one_row_whose_interval_covers_their_spread(tmp_path):
         assert score.difference.interval == pytest.approx(np.subtract(interval, 0.4))
     assert "0.650 \u00b10.448 (sd 0.180)" in str(report)
     assert [row["gain_sd"] for row in report.summary()][:2] == [None, pytest.approx(0.18, abs=1e-3)]
-    assert report.summary()[2]["gain"] is None
+    assert (report.summary()[2]["gain"], report.summary()[2]["gain_failed"]) == (0.5, 2)
     assert len(report.examples[0].decoded) == 3
 
 

@@ -8,7 +8,7 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codeclab import CodeclabError, CodeclabWarning
+from codeclab import CodeclabError
 from codeclab.evaluation import Decoded, Report, evaluate, si_sdr
 from codeclab.evaluation.inputs import matching
 from codeclab.evaluation.inputs.clips import Selection
@@ -77,10 +77,7 @@ def test_files_match_whatever_their_extension_rate_or_case_and_the_rest_are_coun
     for i, (name, rate) in enumerate(zip(theirs, (48000, 22050, 16000, 24000), strict=True)):
         write(tmp_path / "out" / name, waves[names[i]] * (i + 1) / 10, rate)
     (tmp_path / "out/t.wav").write_text("not audio")
-    with pytest.warns(CodeclabWarning) as warned:
-        report = evaluate(tmp_path / "in", Decoded(tmp_path / "out"), metrics=GAIN)
-    assert "no file for 1 of 6 clips" in str(warned[0].message)
-    assert "t.wav" in str(warned[1].message)
+    report = evaluate(tmp_path / "in", Decoded(tmp_path / "out", missing="skip"), metrics=GAIN)
     assert gains(report) == pytest.approx([0.1, 0.2, 0.3, 0.4, None, None], abs=2e-3)
     [result] = report.results
     assert result.missing == 1
@@ -114,7 +111,7 @@ def names_of(clips):
 
 def matched(clips, files):
     found = names_of(clips).match(files, "out")
-    return [found[i][0] if i in found else None for i in range(len(clips))]
+    return [found[i].file if i in found else None for i in range(len(clips))]
 
 
 def test_the_closest_path_wins_and_a_tie_is_refused():

@@ -5,10 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from codeclab import CodeclabError, Tokenizer
-from codeclab.evaluation import Metric, Recogniser, Report, evaluate, plot_by_codebook
+from codeclab import CodeclabError, CodeclabWarning, Tokenizer
+from codeclab.evaluation import Metric, Report, evaluate, plot_by_codebook
 from codeclab.evaluation.metrics import abx, stability
-from tests import support
 from tests.evaluation import codes_oracle as oracle
 from tests.evaluation.helpers import Digits, clips_in, noisy, speech
 
@@ -115,7 +114,8 @@ def test_the_report_keeps_and_plots_each_codebook(report, tmp_path):
 def test_too_little_speech_gives_a_cause_and_no_number(tmp_path):
     rows, labels = corpus(tmp_path, count=2)
     metrics = ["entropy_bitrate", "pnmi", "abx"]
-    found = evaluate(rows, by_frame(levels), metrics=metrics, labels=labels)
+    with pytest.warns(CodeclabWarning, match="no score"):
+        found = evaluate(rows, by_frame(levels), metrics=metrics, labels=labels)
     assert {found.summary()[0][name] for name in found.metrics} == {None}
     assert "too few frames (under 10 for each code that occurs): entropy" in str(found)
     assert "too few ABX triples" in str(found)
@@ -125,7 +125,26 @@ def test_too_little_speech_gives_a_cause_and_no_number(tmp_path):
 def test_abx_across_speakers_needs_two(tmp_path, speaker, cause):
     rows, labels = corpus(tmp_path, count=8)
     rows = [row | {"speaker": speaker} for row in rows]
-    assert cause in str(evaluate(rows, by_frame(levels), metrics="abx_across", labels=labels))
+    with pytest.warns(CodeclabWarning, match="abx_across: .* no score"):
+        found = evaluate(rows, by_frame(levels), metrics="abx_across", labels=labels)
+    assert cause in str(found)
+
+
+@pytest.mark.parametrize(
+    ("metric", "words"),
+    [
+        ("entropy_bitrate", "if frames uses more than 1 of a codebook's 16 entries"),
+        ("stoi", "no clip has 0.4 s"),
+        ("wer", "no clip has a transcript"),
+    ],
+)
+def test_too_little_for_a_metric_is_said_before_any_scoring(metric, words):
+    rows = [{"audio": {"array": speech()[8000:12800], "sampling_rate": 16000}}]
+    systems = [by_frame(levels), lambda *_: pytest.fail("called")]
+    others = ["gain_stability", "si_sdr"]
+    options = {"asr": max} if metric == "wer" else {}
+    with pytest.raises(CodeclabWarning, match=f"{metric}: will have no score.*{words}"):
+        evaluate(rows, systems, metrics=[metric, *others], **options)
 
 
 def test_idempotence_is_the_share_of_codes_that_survive_a_second_pass():
@@ -206,130 +225,6 @@ def test_each_system_gets_the_columns_that_apply(tmp_path):
 
 def test_a_model_with_no_decoder_gets_metrics_of_codes_by_default(tmp_path):
     clips_in(tmp_path, ["a.wav"])
-    assert evaluate(tmp_path, by_frame(levels)).metrics[-2:] == [
-        "context_stability",
-        "entropy_bitrate",
-    ]
-
-
-def labels_seen(source, labels, **options):
-    seen = []
-    note = Metric("n", lambda c: seen.append(c.labels) or 0, needs_codes=True, needs_labels=True)
-    found = evaluate(source, by_frame(levels, 1), metrics=note, labels=labels, **options)
-    each_clip = seen[: len(seen) // 2]  # the others are for the plot by codebook
-    return [[(round(a, 6), round(b, 6), p) for a, b, p in clip] for clip in each_clip], found
-
-
-LONG = """File type = "ooTextFile"
-Object class = "TextGrid"
-
-xmin = 0
-xmax = 1
-tiers? <exists>
-size = 3
-item []:
-    item [1]:
-        class = "IntervalTier"
-        name = "words"
-        xmin = 0
-        xmax = 1
-        intervals: size = 1
-        intervals [1]:
-            xmin = 0
-            xmax = 1
-            text = "a ""2"" item [3]"
-    item [2]:
-        class = "TextTier"
-        name = "tones"
-        xmin = 0
-        xmax = 1
-        points: size = 1
-        points [1]:
-            number = 0.5
-            mark = "H*"
-    item [3]:
-        class = "IntervalTier"
-        name = "phones"
-        xmin = 0
-        xmax = 1
-        intervals: size = 4
-        intervals [1]:
-            xmin = 0
-            xmax = 1e-01
-            text = ""
-        intervals [2]:
-            xmin = 1e-01
-            xmax = 0.4
-            text = "AH0"
-        intervals [3]:
-            xmin = 0.4
-            xmax = 0.7
-            text = "\u0283"
-        intervals [4]:
-            xmin = 0.7
-            xmax = 1
-            text = "sil"
-"""
-SHORT = (
-    'File type = "ooTextFile"\nObject class = "TextGrid"\n\n0\n1\n<exists>\n1\n"IntervalTier"\n'
-    '"s1 - phones"\n0\n1\n2\n0.1\n0.4\n"AH1"\n0.4\n0.7\n"\u0283"\n'
-)
-CTM = ";; a comment\na 1 0.4 0.3 \u0283_E 0.9\n\na\t1\t0.1\t0.3\tAH2_B\na 1 0.7 0.3 SIL\n"
-PHONES = [(0.1, 0.4, "AH"), (0.4, 0.7, "\u0283")]
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "encoding"),
-    [
-        ("a.TextGrid", LONG, "utf-8"),
-        ("A.textgrid", LONG.replace("\n", "\r\n"), "utf-16"),
-        ("sub/a.TextGrid", SHORT, "utf-8-sig"),
-        ("all.ctm", CTM, "utf-8-sig"),
-    ],
-)
-def test_every_kind_of_label_file_gives_the_same_phones(tmp_path, name, text, encoding):
-    clips_in(tmp_path / "in", ["a.wav", "b.wav"])
-    (path := tmp_path / "labels" / name).parent.mkdir(parents=True)
-    path.write_bytes(text.encode(encoding))
-    seen, found = labels_seen(tmp_path / "in", tmp_path / "labels")
-    assert seen == [PHONES]
-    assert found.results[0].scores["n"].unscored == {"the clip has no labels": 1}
-
-
-def test_a_segment_gets_its_part_of_the_recordings_labels(tmp_path):
-    clips_in(tmp_path, ["a.wav"])
-    (tmp_path / "a.TextGrid").write_text(LONG, encoding="utf-8")
-    rows = [{"id": "u", "audio": tmp_path / "a.wav", "offset": 0.3, "duration": 0.3}]
-    assert labels_seen(rows, tmp_path)[0] == [[(0, 0.1, "AH"), (0.1, 0.3, "\u0283")]]
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "words"),
-    [
-        ("a.TextGrid", LONG[:-60], "not a whole TextGrid"),
-        ("a.TextGrid", LONG.replace('"phones"', '"segments"'), r"\['words', 'segments'\]"),
-        ("a.ctm", "a 1 0,1 0,3 AH", "line 1: is not CTM"),
-        ("a.ctm", "a A 0 0.5 AH\na B 0.2 0.5 EH", "overlap at 0.2 s"),
-        ("a.ctm", "a 1 0 100 AH\na 1 100 300 EH", "its clip ends at 1 s"),
-        ("a.ctm", "b 1 0 1 AH", "none of the clips"),
-    ],
-)
-def test_labels_that_cannot_be_right_are_refused(tmp_path, name, text, words):
-    clips_in(tmp_path / "in", ["a.wav"])
-    (tmp_path / name).write_text(text, encoding="utf-8")
-    with pytest.raises(CodeclabError, match=words):
-        labels_seen(tmp_path / "in", tmp_path / name)
-
-
-@pytest.mark.slow
-@pytest.mark.quick_compiles
-def test_with_no_labels_the_recognisers_letters_serve_and_are_called_so(tmp_path):
-    clips_in(tmp_path, ["a.wav"])
-    recogniser = Recogniser(support.ROOT / "tests/models/wav2vec2/reference/base", mesh=1)
-    [letters], found = labels_seen(tmp_path, None, asr=recogniser, sample_rate=16000)
-    [text] = recogniser.transcribe([tmp_path / "a.wav"])
-    assert "".join(letter for *_, letter in letters) == text.replace(" ", "") != ""
-    times = [time for start, end, _ in letters for time in (start, end)]
-    assert times == sorted(times)
-    assert 0.9 < times[-1] <= 1
-    assert found.definitions["n"].title == "n (model-labelled)"
+    with pytest.warns(CodeclabWarning, match="entropy_bitrate"):
+        found = evaluate(tmp_path, by_frame(levels))
+    assert found.metrics[-2:] == ["context_stability", "entropy_bitrate"]

@@ -12,7 +12,7 @@ from scipy import signal
 import codeclab
 from codeclab import CodeclabError
 from codeclab.evaluation import evaluate, speaker_similarity, word_error_rate
-from codeclab.evaluation.metrics import pitch
+from codeclab.evaluation.metrics import judges, pitch
 from codeclab.storage.hub import HubUnreachableError
 from tests import support
 from tests.evaluation.helpers import clips_in, noisy, speech, write
@@ -160,6 +160,29 @@ def test_a_multilingual_whisper_needs_its_language(whisper, language, words):
         word_error_rate(WHISPER, language=language)
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("मुझे किताबें पढ़ना पसंद है।", 5),
+        ("எனக்கு புத்தகங்கள் பிடிக்கும்.", 3),
+        ("İyi (gülüş) günler, İstanbul! \u2764\ufe0f", 3),
+    ],
+)
+def test_combining_marks_stay_in_their_words(text, words):
+    assert len(judges.normalise_any_script(text).split()) == words
+
+
+@pytest.mark.published
+def test_whisper_counts_whole_words_and_otherwise_normalises_as_transformers_does(whisper):
+    from transformers.models.whisper.english_normalizer import BasicTextNormalizer
+
+    metric = word_error_rate(WHISPER, language="ta")
+    [(_, words)] = metric.score([speech()[:16000]], 16000, ["எனக்கு புத்தகங்கள் பிடிக்கும்."])
+    assert words == 3
+    for text in ("¿Qué tal? (ríe) L'été à 5 € — [bruit] Straße", "«Привет», ёж № 3!", "今天。好"):
+        assert judges.normalise_any_script(text).split() == BasicTextNormalizer()(text).split()
+
+
 @pytest.fixture(scope="module")
 def wavlm(tmp_path_factory):
     """A tiny random x-vector model, its folder, and a folder of that model without its head."""
@@ -204,6 +227,52 @@ def test_speaker_similarity_by_name_is_the_models_cosine(wavlm):
     assert f"too short: speaker sim. ({folder.name})" in str(report)
     with pytest.raises(CodeclabError, match="has no tensor"):
         speaker_similarity(headless)
+
+
+@pytest.mark.slow
+def test_a_judge_is_exact_whatever_the_caller_has_set(wavlm):
+    import torch
+
+    pair = speech(), np.float32(noisy(0.03)(speech(), 16000)), 16000
+    wanted = speaker_similarity(wavlm[1], mesh="cpu").score(*pair)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert speaker_similarity(wavlm[1], mesh="cpu").score(*pair) == wanted
+        assert torch.is_autocast_enabled("cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mesh", "device"), [("cpu", "cpu"), ("cuda:1", "cuda:1"), (None, "cuda:0"), (2, "cuda:0")]
+)
+def test_a_judge_takes_the_device_that_was_asked_for(wavlm, monkeypatch, mesh, device):
+    """Two working GPUs are mocked, and the first move of a network ends the evaluation."""
+
+    def move(_model, to):
+        raise KeyError(to)
+
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("codeclab.runtime.torch_devices._gpu_fault", lambda *_: None)
+    monkeypatch.setattr("torch.nn.Module.to", move)
+    options = {"metrics": "speaker_similarity", "speaker_model": wavlm[1], "mesh": mesh}
+    with pytest.raises(KeyError, match=device):
+        evaluate(rows(speech()), noisy(0.1), **options)
+
+
+@pytest.mark.slow
+def test_a_judge_uses_a_gpu_only_if_it_works(wavlm, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("codeclab.runtime.torch_devices._gpu_fault", lambda *_: "an old driver")
+    with pytest.warns(codeclab.CodeclabWarning, match="runs on the CPU"):
+        metric = speaker_similarity(wavlm[1])
+    assert metric.score(speech(), speech(), 16000) == pytest.approx(1)
+    with pytest.raises(CodeclabError, match="an old driver"):
+        speaker_similarity(wavlm[1], mesh="cuda:0")
+
+
+@pytest.mark.published
+def test_whisper_takes_the_device_that_was_asked_for(whisper):
+    with pytest.raises(CodeclabError, match="cuda:99: torch cannot run"):
+        word_error_rate(WHISPER, language="en", mesh="cuda:99")
 
 
 @pytest.mark.slow

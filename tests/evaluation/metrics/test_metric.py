@@ -166,9 +166,8 @@ def test_the_command_leaves_out_what_the_recogniser_cannot_write(cli, tmp_path):
     clips_in(tmp_path / "in", [*NAMES, "d.wav"], ["It's so.", "Dial 5.", "Rock & roll", "Привет"])
     options = "--metrics", "wer", "--asr", TINY_RECOGNISER, "--devices", 1, "--no-page"
     write(tmp_path / "loud/a.wav", 20 * speech(1)[5000:21000])
-    result = cli(
-        "evaluate", tmp_path / "in", f"--decoded=a={tmp_path}/loud", *options, "-o", tmp_path
-    )
+    decoded = f"--decoded=a={tmp_path}/loud,missing=skip"
+    result = cli("evaluate", tmp_path / "in", decoded, *options, "-o", tmp_path)
     assert result.status == 0, result.err
     assert "full scale" not in result.err
     assert "3 clips of original, as the transcript is outside the recogniser's" in result.out

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from codeclab import CodeclabError
 from codeclab.evaluation import UnscorableError, mel_distance, pesq, si_sdr, stoi
-from codeclab.evaluation.metrics.registry import DEFAULT, METRICS, choose
+from codeclab.evaluation.metrics.registry import BUILT_IN, DEFAULT, choose
 from codeclab.formats import spectra
 from tests import support
 from tests.evaluation import oracle
@@ -130,7 +130,7 @@ BLIP = np.r_[np.zeros(RATE), CLEAN[8000:8800], np.zeros(RATE)]
 def test_what_cannot_be_scored_gets_no_number(names, reference, decoded, cause):
     for name in names:
         with pytest.raises(UnscorableError, match=cause):
-            METRICS[name].score(reference, decoded, RATE)
+            BUILT_IN[name].metric.score(reference, decoded, RATE)
 
 
 @settings(max_examples=25)
@@ -139,7 +139,7 @@ def test_any_short_clip_gives_a_real_score_or_none(length, rate):
     for name, least in {"mel_distance": 0, "stoi": 0.1, "pesq": 1}.items():
         pair = (wave[8000:][:length] for wave in (CLEAN, DEGRADED["noisy"]))
         try:
-            assert least < METRICS[name].score(*pair, rate) < 20
+            assert least < BUILT_IN[name].metric.score(*pair, rate) < 20
         except UnscorableError:
             assert length < 0.6 * rate
 
@@ -155,7 +155,7 @@ def test_misuse_is_not_taken_for_an_unscorable_clip(decoded, words):
 
 def test_a_missing_package_is_named_only_where_it_is_needed(monkeypatch):
     monkeypatch.setitem(sys.modules, "pesq", None)
-    assert list(choose(["stoi", "si_sdr", "stoi"])) == ["stoi", "si_sdr"]
+    assert [x.name for x in choose(["stoi", "si_sdr", "stoi"])] == ["stoi", "si_sdr"]
     with pytest.raises(CodeclabError, match=r"install '\.\[metrics\]'.*without pesq"):
         choose(None)
 

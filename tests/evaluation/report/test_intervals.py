@@ -1,12 +1,16 @@
+import dataclasses
 import json
+import re
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from codeclab.evaluation import Report
+from codeclab.evaluation import Report, evaluate
 from codeclab.evaluation.records import Result, Score
 from codeclab.evaluation.report.means import summarise
 from tests import support
+from tests.evaluation.helpers import Digits, clips_in
 
 
 def row(values, name="a", codebooks=None, weights=None):
@@ -50,10 +54,30 @@ def test_one_clip_has_no_interval_and_equal_values_have_an_empty_one():
     assert [scores(row(values))[0].interval for values in ([1, None], [2, 2])] == [None, [2, 2]]
 
 
-def test_the_baseline_is_the_first_system_at_the_same_codebooks_or_else_its_most():
-    rows = [("a", 1), ("a", 8), ("b", 1), ("b", 4), ("c", None)]
-    results = summarise([row([1], *key) for key in rows])
-    assert [result.baseline for result in results] == [1, None, 0, 1, 1]
+@pytest.mark.parametrize("clips", [2, 3, 10, 49])
+def test_the_interval_of_few_clips_is_students(clips):
+    """The bootstrap's percentiles would show a difference by chance half the time with two."""
+    values = np.random.default_rng(0).normal(size=clips)
+    wanted = stats.t.interval(0.95, clips - 1, values.mean(), stats.sem(values))
+    assert scores(row(values))[0].interval == pytest.approx(wanted, abs=0.02 * np.ptp(wanted))
+
+
+def test_other_systems_are_paired_by_the_nearest_bitrate():
+    points = [("a", 2, 275), ("a", 8, 1100), ("a", 32, 4400)]
+    points += [("b", 1, 400), ("b", 2, 800), ("b", 8, 2200), ("c", None, 300), ("d", None, None)]
+    results = summarise([dataclasses.replace(row([1], n, k), bitrate=x) for n, k, x in points])
+    assert [result.baseline for result in results] == [2, 2, None, 0, 1, 2, 0, 2]
+
+
+def test_a_difference_shows_both_bitrates(tmp_path):
+    clips_in(tmp_path, ["a.wav"])
+    systems = {"wide": Digits(), "narrow": Digits(8000, 4)}
+    report = evaluate(tmp_path, systems, codebooks=[2, 4], metrics="si_sdr")
+    assert [(x["bitrate"], x["baseline"], x["baseline_bitrate"]) for x in report.summary()[2:]] == [
+        (32000, "wide, 2 codebooks", 64000),
+        (64000, "wide, 2 codebooks", 64000),
+    ]
+    assert re.search(r"narrow, 2 codebooks +32,000 +wide, 2 codebooks +64,000", str(report))
 
 
 def test_a_version_1_report_gains_intervals_and_every_format(tmp_path):
@@ -62,9 +86,11 @@ def test_a_version_1_report_gains_intervals_and_every_format(tmp_path):
     stored["results"][0]["scores"]["mel_distance"] |= {"mean": 2, "scored": 2, "values": [1, 3]}
     (tmp_path / "old.json").write_text(json.dumps(stored))
     report = Report.load(tmp_path / "old.json")
-    assert report.results[0].scores["mel_distance"].interval == [1, 3]
+    assert report.results[0].scores["mel_distance"].interval == pytest.approx(
+        [-10.7, 14.7], abs=0.3
+    )
     assert report.definitions["mel_distance"].version is None
     for suffix in (".tex", ".md", ".csv", ".html", ".json"):
         report.save(tmp_path / f"new{suffix}")
     assert Report.load(tmp_path / "new.json") == report
-    assert "2.000 \u00b11.000" in str(report)
+    assert "2.000 \u00b112." in str(report)

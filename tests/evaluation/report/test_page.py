@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from codeclab import CodeclabWarning
 from codeclab.display import pages
 from codeclab.evaluation import Decoded, Metric, Report, evaluate
 from codeclab.evaluation.records import Clip
@@ -72,15 +71,15 @@ def test_the_page_holds_all_that_it_shows(report, parsed):
     links = [attrs[key] for _, attrs in parsed.tags for key in ("src", "href") if key in attrs]
     assert [link[:5] for link in links] == ["data:"] * 8
     [example] = report.examples
-    waves = [example.reference, *example.decoded[::-1]]
+    waves = [example.reference, *example.decoded]
     labels = [attrs["aria-label"] for tag, attrs in parsed.tags if tag == "audio"]
-    assert labels == ["Original", f"{NAME}, 5 codebooks", f"{NAME}, 2 codebooks"]
+    assert labels == ["Original", f"{NAME}, 2 codebooks", f"{NAME}, 5 codebooks"]
     for content, wave in zip(parsed.embedded("audio/flac"), waves, strict=True):
         played, rate = soundfile.read(io.BytesIO(content))
         assert rate == report.sample_rate
         np.testing.assert_allclose(played, wave, rtol=0, atol=2**-15)
     brightness = [np.mean(Image.open(io.BytesIO(x))) for x in parsed.embedded("image/jpeg")]
-    assert brightness[0] < brightness[1] < brightness[2]  # the noise that is added
+    assert brightness[0] < brightness[2] < brightness[1]  # the noise that is added
 
 
 def test_odd_text_survives_json_and_the_terminal(report, tmp_path):
@@ -91,17 +90,40 @@ def test_odd_text_survives_json_and_the_terminal(report, tmp_path):
 
 
 @pytest.mark.parametrize("bitrate", [None, 6000])
-def test_the_grid_has_a_row_for_each_clip_and_the_charts_are_valid_xml(tmp_path, bitrate):
+def test_each_clip_has_its_players_and_the_charts_are_valid_xml(tmp_path, bitrate):
     clips_in(tmp_path / "in", ["a.wav", "b.wav"])
     clips_in(tmp_path / "out", ["a.wav"])
     odd = "a\ufffe\uffff\x00\x0b\udcff$\\bad{$"
-    systems = {odd: Decoded(tmp_path / "out", bitrate), "b": Decoded(tmp_path / "in", 9000)}
+    partial = Decoded(tmp_path / "out", bitrate, missing="skip")
+    systems = {odd: partial, "b": Decoded(tmp_path / "in", 9000)}
     metric = Metric(odd, lambda wave, rate: wave.std(), needs_reference=False)
-    with pytest.warns(CodeclabWarning, match="no file for 1 of 2"):
-        evaluate(tmp_path / "in", systems, metrics=metric).save(tmp_path / "r.html")
+    evaluate(tmp_path / "in", systems, metrics=metric).save(tmp_path / "r.html")
     text = (tmp_path / "r.html").read_text(encoding="utf-8")
     [chart] = Parsed(text).embedded("image/svg+xml")
     assert r"a\ufffe\uffff\x00\x0b\udcff$\bad{$" in ET.fromstring(chart).itertext()
-    rows = text.split('class="grid"')[1].split("</table>")[0].split("<tr>")[2:]
-    cells = [["<audio" in cell for cell in row.split("<td>")[1:]] for row in rows]
-    assert cells == [[True, True, True], [True, True, False]]
+    clips = text.split("<section>")[1:]
+    players = [["<audio" in player for player in clip.split("<figure>")[1:]] for clip in clips]
+    assert players == [[True, True, True], [True, False, True]]
+
+
+def test_a_page_with_no_score_has_no_plot_of_scores(tmp_path):
+    clips_in(tmp_path / "in", ["a.wav"])
+    metrics = [
+        Metric("audio", lambda *_: np.nan),
+        Metric("codes", lambda _: np.nan, needs_codes=True),
+    ]
+    evaluate(tmp_path / "in", Digits(), codebooks=[1, 2], metrics=metrics, output=tmp_path)
+    tags = Parsed((tmp_path / "report.html").read_text(encoding="utf-8")).tags
+    charts = [
+        attrs["alt"] for _, attrs in tags if attrs.get("src", "").startswith("data:image/svg")
+    ]
+    assert charts == ["Use and perplexity of each codebook"]
+
+
+def test_a_notebook_gets_the_scores_first_and_markup_as_text(report):
+    shown = report._repr_html_()
+    first = Parsed(shown[shown.index("<table") : shown.index("</table>")])
+    cells = [text for text in first.texts if text.strip()]
+    assert cells[:4] == ["model", "codebooks", "bit/s", "SI-SDR (dB)"]
+    assert cells[5:9] == [NAME, "2", "64,000", f"{report.summary()[0]['si_sdr']:.2f}"]
+    assert not {"script", "i"} & {tag for tag, _ in Parsed(shown).tags}

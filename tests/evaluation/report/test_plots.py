@@ -86,3 +86,16 @@ def test_error_bars_are_the_intervals(tmp_path, system):
         assert bar[:, 1].tolist() == score.interval
     assert figure.axes[1].lines[1].get_xydata()[0, 1] == original.scores["peak"].mean
     assert [label.get_text() for label in figure.legends[0].get_texts()] == ["a", "original"]
+
+
+def test_a_plot_leaves_out_what_has_no_score_or_is_the_same_for_every_system(tmp_path):
+    clips_in(tmp_path, ["a.wav"])
+    metrics = [Metric("none", lambda *_: np.nan), "si_sdr", Metric("same", lambda *_: 1)]
+    report = evaluate(tmp_path, [Digits(), Digits(gain=0.5)], metrics=metrics)
+    [axes] = plot_quality(report).axes
+    assert axes.get_title().startswith("SI-SDR")
+    # They have one bitrate and one number of codebooks, so neither is on the axis.
+    assert [line.get_xdata().tolist() for line in axes.lines] == [[0], [1]]
+    assert (axes.get_xlabel(), len(axes.get_xticks())) == ("", 0)
+    with pytest.raises(CodeclabError, match="no score to plot"):
+        plot_quality(evaluate(tmp_path, Digits(), metrics=metrics[0]))

@@ -1,40 +1,47 @@
-"""What is spoken when in each clip: from TextGrid or CTM files, or else from the recogniser."""
+"""Each clip's phones, timed from the clip's start: from the user's files, or from a recogniser."""
 
+import bisect
 import collections
 import itertools
-import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
-from codeclab.errors import CodeclabError, one_line
+from codeclab.errors import CodeclabError
 from codeclab.evaluation.cache import ScoreCache, digest
-from codeclab.evaluation.inputs.clips import Recording
-from codeclab.evaluation.inputs.matching import ClipNames
-from codeclab.evaluation.metrics.base import Label, playable
-from codeclab.storage.files import PathLike, find_files, read_head
+from codeclab.evaluation.inputs.clips import LoadedClip
+from codeclab.evaluation.inputs.label_files import ROUNDING_SECONDS, in_order, read_alignments
+from codeclab.evaluation.inputs.matching import ClipNames, Match, Scope, by_scopes
+from codeclab.evaluation.metrics.base import Label
+from codeclab.evaluation.metrics.waves import playable
+from codeclab.sources.times import to_channels
+from codeclab.storage.files import PathLike
 
 if TYPE_CHECKING:
     from codeclab.recognition.recogniser import Recogniser
 
-_PAUSES = {"", "sil", "sp", "spn", "nsn", "pau", "h#", "<sil>", "<eps>", "<p:>"}
-# Kaldi's place in the word, as in AH_B, and ARPAbet's stress, as in AH0.
-_MARKS = re.compile(r"((?<=^[AEIOU][A-Z])[012])?(_[BIES])?$")
-# By Praat's rule, a file's data are its quoted texts and the numbers that stand alone.
-_TEXTGRID_VALUE = re.compile(r'"((?:[^"]|"")*)"|(?<![^\s=])([-+]?\.?\d[\d.,eE+-]*)(?!\S)')
-_TOLERANCE_SECONDS = 0.011  # aligners round to 10 ms
-_OVERHANG_SECONDS = 0.5
+_OVERHANG_SECONDS = 0.5  # by which a label may start after its clip's end
+_SLIVER_SECONDS = 1e-6  # a label that only touches the clip may overlap it by a rounding error
+
+
+class Labeller(Protocol):
+    origin: str  # for the report's record
+    title_suffix: str  # for the heading of each column that uses the labels
+
+    def of(self, clips: Sequence[LoadedClip], rate: int, cache: ScoreCache) -> list[list[Label]]:
+        """Each clip's labels, in order."""
 
 
 class ModelLabels:
-    """The letters that a recogniser writes, where no one has given phones."""
+    """The letters that a recogniser writes, for when the user gives no phones."""
+
+    title_suffix = " (model-labelled)"
 
     def __init__(self, recogniser: "Recogniser") -> None:
         self._recogniser = recogniser
         self.origin = f"model-labelled: letters of {recogniser.name}"
 
-    def of(self, clips: Sequence[Recording], rate: int, cache: ScoreCache) -> list[list[Label]]:
+    def of(self, clips: Sequence[LoadedClip], rate: int, cache: ScoreCache) -> list[list[Label]]:
         waves = [playable(clip.waves[rate]) for clip in clips]
         key = digest("letters", self._recogniser.digest, rate, waves)
         found = cache.fetch(key, lambda: self._recogniser.timed_letters(waves, rate))
@@ -42,95 +49,140 @@ class ModelLabels:
 
 
 class FileLabels:
-    """A CTM file, or a folder of TextGrid and CTM files. All are checked at once."""
+    """The phones in a CTM file, or in a folder of TextGrid and CTM files.
+
+    Each clip gets those of its own channels and its own span.
+
+    Raises:
+        CodeclabError: If the labels cannot belong to the clips that they are named after.
+    """
+
+    title_suffix = ""
 
     def __init__(self, place: PathLike, names: ClipNames) -> None:
         place = Path(place).expanduser()
         self.origin = f"labels of {place}"
-        self._labels: dict[str, list[Label]] = {}
-        for name in find_files(place) if place.is_dir() else [place.name]:
-            path = place / name if place.is_dir() else place
-            if path.suffix.lower() == ".textgrid":
-                self._add(path, name[: -len(path.suffix)], _textgrid(path))
-            elif path.suffix.lower() == ".ctm" or not place.is_dir():
-                for utterance, labels in _ctm(path).items():
-                    self._add(path, utterance, labels)
-        self._matched = names.match(list(self._labels), place)
+        self._alignments = read_alignments(place)
+        self._channel_names = {name for x in self._alignments.values() for name in x.phones}
+        self._matches = names.match(list(self._alignments), place)
 
-    def _add(self, path: Path, name: str, labels: list[Label]) -> None:
-        labels = [Label(a, b, _MARKS.sub("", text.strip())) for a, b, text in sorted(labels)]
-        for earlier, later in itertools.pairwise(labels):
-            if later.start < earlier.end - _TOLERANCE_SECONDS:
-                raise CodeclabError(
-                    f"{path}: the labels of {name} overlap at {later.start:g} s; give each "
-                    "speaker or channel its own utterance id"
-                )
-        if name in self._labels:
-            raise CodeclabError(f"{path}: another file labels {name} too; keep one of them")
-        self._labels[name] = [label for label in labels if label.name.lower() not in _PAUSES]
+        channels_taken = collections.defaultdict(set)
+        for match in self._matches.values():
+            channels_taken[match.file].add(match.excerpt.channels)
+        self._phones: dict[object, list[Label]] = {}  # by `_track`
+        for match in self._matches.values():
+            if _track(match) not in self._phones:
+                is_divided = len(channels_taken[match.file]) > 1
+                self._phones[_track(match)] = self._phones_of_channels(match, is_divided)
 
-    def of(self, clips: Sequence[Recording], rate: int, cache: ScoreCache) -> list[list[Label]]:
-        return [list(self._of_clip(clip, len(clip.waves[rate]) / rate)) for clip in clips]
+        self._scopes: dict[int, Scope] = {}
+        for group in by_scopes(self._matches):
+            scope = self._choose_scope(list(group.values()))
+            self._scopes |= dict.fromkeys(group, scope)
+            for match in group.values():
+                self._refuse_misplaced(match, scope)
 
-    def _of_clip(self, clip: Recording, seconds: float) -> Iterator[Label]:
-        if clip.position not in self._matched:
-            return
-        key, name = self._matched[clip.position]
-        offset, duration = name.part.segment if name.is_recording else (0.0, None)
-        for start, end, phone in self._labels[key]:
-            if not offset and duration is None and start > seconds + _OVERHANG_SECONDS:
-                raise CodeclabError(
-                    f"{key}: has a label at {start:g} s, but its clip ends at {seconds:g} s; give "
-                    "times in seconds from the clip's start"
-                )
-            if end > offset and start < offset + seconds:
-                yield Label(max(start - offset, 0), min(end - offset, seconds), phone)
+    def of(self, clips: Sequence[LoadedClip], rate: int, cache: ScoreCache) -> list[list[Label]]:
+        return [
+            self._within(self._matches[at], self._scopes[at]) if at in self._matches else []
+            for at in (clip.position for clip in clips)
+        ]
 
-
-def _text(path: Path) -> str:
-    """Praat writes UTF-16 as soon as a label is not ASCII."""
-    try:
-        return path.read_text(json.detect_encoding(read_head(path)))
-    except UnicodeError as error:
-        raise CodeclabError(
-            f"{path}: is not Unicode ({one_line(error)}); save it as UTF-8"
-        ) from None
-
-
-def _ctm(path: Path) -> dict[str, list[Label]]:
-    found = collections.defaultdict(list)
-    for number, line in enumerate(_text(path).splitlines(), 1):
-        if line.strip() and not line.startswith(";;"):
-            try:
-                utterance, _channel, start, duration, phone, *_confidence = line.split()
-                found[utterance].append(Label(float(start), float(start) + float(duration), phone))
-            except ValueError:
-                raise CodeclabError(
-                    f"{path}, line {number}: is not CTM; give an utterance, a channel, a start, a "
-                    "duration and a phone, with spaces between them"
-                ) from None
-    return found
-
-
-def _textgrid(path: Path) -> list[Label]:
-    """The tier of phones, from Praat's long or short text format."""
-    values = (text or number for text, number in _TEXTGRID_VALUE.findall(_text(path)))
-    tiers = []
-    try:
-        _type, _class, _start, _end, tier_count = itertools.islice(values, 5)
-        for _ in range(int(tier_count)):
-            kind, name, _start, _end, size = itertools.islice(values, 5)
-            width = 3 if kind == "IntervalTier" else 2
-            rows = [list(itertools.islice(values, width)) for _ in range(int(size))]
-            if kind == "IntervalTier":
-                tiers.append((name, [Label(float(a), float(b), text) for a, b, text in rows]))
-    except ValueError:
-        raise CodeclabError(
-            f"{path}: is not a whole TextGrid; save it from Praat as a text file"
-        ) from None
-    phones = [labels for name, labels in tiers if re.search(r"phon(e|eme)?s?$", name.lower())]
-    if len(phones) != 1:
-        raise CodeclabError(
-            f"{path}: has the tiers {[name for name, _ in tiers]}; name exactly one tier 'phones'"
+    def _phones_of_channels(self, match: Match, is_divided: bool) -> list[Label]:
+        """The phones of the clip's channels. `is_divided`: other clips take other channels."""
+        path, by_channel, _ = self._alignments[match.file]
+        wanted = match.excerpt.channels
+        first, *others = by_channel
+        # A TextGrid has no channels, and many aligners write one number on every line of a CTM.
+        has_channels = bool(others) or (
+            first is not None and not (first.isdecimal() and len(self._channel_names) == 1)
         )
-    return phones[0]
+        if is_divided and not has_channels:
+            raise CodeclabError(
+                f"{path}: does not say which channel of {match.file} each label is of, but the "
+                "clips take different channels; give a CTM file with the channels A and B, or "
+                "give each clip an id and labels of its own"
+            )
+        is_clips_own = not (others or match.names_recording or is_divided)
+        kept = list(by_channel)
+        if wanted and has_channels and not is_clips_own:
+            kept = [name for name in kept if self._channel_number(path, str(name)) in wanted]
+        return in_order(path, match.file, itertools.chain(*(by_channel[name] for name in kept)))
+
+    def _channel_number(self, path: Path, name: str) -> int:
+        """A CTM's channel, counted from 0. NIST counts from 1, and some tools from 0."""
+        if name.isdecimal():
+            return int(name) - ("0" not in self._channel_names)
+        if (side := to_channels(name)) is None:
+            raise CodeclabError(f"{path}: has the channel {name}; name them A and B, or 1 and 2")
+        return side[0]
+
+    def _choose_scope(self, group: list[Match]) -> Scope:
+        """Where the times of these clips' labels start.
+
+        An aligner's phones lie inside the audio that it was given, and what a corpus cuts away is
+        silence. So a scope that puts every phone inside some clip is taken to be right.
+        """
+        scopes = group[0].scopes
+        distinct = list({(_track(x), x.excerpt.segment): x for x in group}.values())
+        total = sum(_duration(self._phones[track]) for track in set(map(_track, group)))
+        inside = {s: sum(_duration(self._within(x, s)) for x in distinct) for s in scopes}
+        complete = [s for s in scopes if inside[s] >= total - 2 * ROUNDING_SECONDS * len(distinct)]
+        ends_with_clips = all(
+            abs(self._alignments[x.file].end - x.seconds) <= ROUNDING_SECONDS for x in group
+        )
+        if complete:
+            return Scope.CLIP if ends_with_clips and Scope.CLIP in complete else complete[0]
+        if not group[0].names_recording or len(scopes) == 1:
+            return max(scopes, key=inside.__getitem__)
+
+        # The clips are only a part of what was labelled.
+        wider = sorted(set(scopes) - {Scope.CLIP}, key=lambda s: (-inside[s], s.value))
+        best, worst = wider[0], wider[-1]
+        differ = [x for x in group if abs(x.start(best) - x.start(worst)) > ROUNDING_SECONDS]
+        if differ and inside[worst] > inside[best] / 2:
+            name = differ[0].file
+            raise CodeclabError(
+                f"{self._alignments[name].path}: the times of {name} may count from the start of "
+                f"{differ[0].excerpt.recording} or of a segment of it; name labels of the whole "
+                "recording as its file is named, and labels of one clip by the clip's id"
+            )
+        return best
+
+    def _refuse_misplaced(self, match: Match, scope: Scope) -> None:
+        """Labels of one clip that lie outside it are in other units, or are of other audio."""
+        phones = self._phones[_track(match)]
+        if not phones or Scope.RECORDING is scope or Scope.CLIP not in match.scopes:
+            return
+        end = match.start(scope) + match.seconds
+        if scope is Scope.CLIP:
+            is_misplaced = phones[-1].start > end + _OVERHANG_SECONDS
+        else:  # trimming may have cut off some faint phones
+            is_own = not match.names_recording
+            is_misplaced = is_own and _duration(self._within(match, scope)) < _duration(phones) / 2
+        if is_misplaced:
+            raise CodeclabError(
+                f"{self._alignments[match.file].path}: {match.file} has labels from "
+                f"{phones[0].start:g} to {phones[-1].end:g} s, but its clip ends at {end:g} s; "
+                "give times in seconds from the clip's start"
+            )
+
+    def _within(self, match: Match, scope: Scope) -> list[Label]:
+        """The phones that overlap the clip, cut to it and timed from its start."""
+        phones, offset = self._phones[_track(match)], match.start(scope)
+        first = max(bisect.bisect(phones, offset, key=lambda label: label.start) - 1, 0)
+        stop = bisect.bisect(phones, offset + match.seconds, key=lambda label: label.start)
+        cut = (
+            Label(max(start - offset, 0), min(end - offset, match.seconds), name)
+            for start, end, name in phones[first:stop]
+        )
+        return [label for label in cut if label.end - label.start > _SLIVER_SECONDS]
+
+
+def _track(match: Match) -> tuple[str, tuple[int, ...] | None]:
+    """Clips with the same track take their labels from the same list."""
+    return match.file, match.excerpt.channels
+
+
+def _duration(labels: Iterable[Label]) -> float:
+    return sum(label.end - label.start for label in labels)

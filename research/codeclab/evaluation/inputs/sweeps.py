@@ -9,13 +9,13 @@ from codeclab.storage.files import PathLike, read_json_object
 
 
 def run_files(folder: PathLike) -> list[Path]:
-    """The records of a sweep's runs. A model's own folder has none."""
+    """The `run.json` of each run in a sweep's folder. Empty for a model's own folder."""
     folder = Path(folder).expanduser()
     return [] if (folder / "config.json").exists() else sorted(folder.glob("[!.]*/run.json"))
 
 
 def runs_by_setting(folder: PathLike) -> dict[str, list[Path]]:
-    """The runs' folders in order, under names such as `kind=rvq`. With one setting, that is ''.
+    """The runs' folders, grouped under names such as `kind=rvq`. A lone setting's name is empty.
 
     Raises:
         CodeclabError: If a run has not finished, since leaving out a seed could flatter the rest.

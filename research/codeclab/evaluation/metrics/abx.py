@@ -18,19 +18,20 @@ if TYPE_CHECKING:
     import pandas
 
 TRIPLES = 50_000
-_FEWEST_TRIPLES = 500
+FEWEST_TRIPLES = 500
 _LONGEST_GAP_SECONDS = 0.011  # between the phones of a triphone; aligners round to 10 ms
 _CELLS_AT_ONCE = 1 << 22  # of the warping lattices, which bounds the memory
-_TOO_FEW = f"the clips have too few ABX triples (under {_FEWEST_TRIPLES})"
+_TOO_FEW = f"the clips have too few ABX triples (under {FEWEST_TRIPLES})"
+_IN_NO_TRIPLE = "the clip is in no ABX triple"
 
 
 def abx(clips: Sequence[EncodedClip], across: bool) -> list[object]:
-    """Each clip's numerator and denominator. The ratio of their totals is the error rate."""
+    """The ABX error as a numerator and a denominator for each clip, whose totals give the rate."""
     if all(clip.speaker is None for clip in clips):
         raise UnscorableError("the source has no speaker column")
     items = _triphones(clips)
     a, b, x = triples = _draw_triples(items, across)
-    if len(set(zip(*triples.tolist(), strict=True))) < _FEWEST_TRIPLES:
+    if len(set(zip(*triples.tolist(), strict=True))) < FEWEST_TRIPLES:
         raise UnscorableError(_TOO_FEW)
     frames = np.concatenate([clip.codes for clip in clips])
     spans = items[["first", "length"]].to_numpy()
@@ -42,22 +43,22 @@ def abx(clips: Sequence[EncodedClip], across: bool) -> list[object]:
     shares = np.bincount(owners.ravel(), minlength=len(clips)) / 3
     departures = _departures(owners, errors - errors.mean(), shares)
     return [
-        (share * errors.mean() + departure, share) if share else UnscorableError("no triple has it")
+        (share * errors.mean() + departure, share) if share else UnscorableError(_IN_NO_TRIPLE)
         for share, departure in zip(shares, departures, strict=True)
     ]
 
 
 def _departures(owners: np.ndarray, errors: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Each clip's part in the centred errors, so that resampling varies as other clips would.
+    """How far each clip pulls the error from its mean, scaled so that the bootstrap is right.
 
-    A triple's error counts for each of its clips, `owners` [3, TRIPLES], which are sorted. That
-    counts what two or three clips share more than once, so the parts are scaled to the variance
-    that inclusion and exclusion give.
+    `owners` [3, TRIPLES] has each triple's clips, sorted, and `errors` are centred. A triple's
+    error counts for each of its clips. The variance that two or three clips share is then counted
+    more than once, so the result is scaled to the variance that inclusion and exclusion give.
     """
     is_new = np.diff(owners, axis=0, prepend=-1) > 0
 
     def squares(size: int) -> float:
-        """Of the errors' sum over each set of that many clips."""
+        """Sum the errors over each set of `size` clips, and add up the squares of those sums."""
         keys, values = [], []
         for places in map(list, itertools.combinations(range(3), size)):
             kept = is_new[places].all(axis=0)
@@ -73,7 +74,7 @@ def _departures(owners: np.ndarray, errors: np.ndarray, shares: np.ndarray) -> n
 
 
 def _triphones(clips: Sequence[EncodedClip]) -> "pandas.DataFrame":
-    """Sorted by context, phone and speaker. Each has the frames whose centres lie inside it."""
+    """Every triphone, sorted by context, phone and speaker, with the frames centred inside it."""
     import pandas
 
     rows = []
@@ -92,7 +93,7 @@ def _triphones(clips: Sequence[EncodedClip]) -> "pandas.DataFrame":
 
 
 def _draw_triples(items: "pandas.DataFrame", across: bool) -> np.ndarray:
-    """Indices of A, B and X, [3, TRIPLES]. Each is as likely as its weight in the average."""
+    """Indices of A, B and X, [3, TRIPLES], drawn in proportion to their weight in the average."""
     groups = items.groupby(["context", "phone", "speaker"]).size().reset_index(name="tokens")
     groups["start"] = groups["tokens"].cumsum() - groups["tokens"]
     by_triphone = groups.groupby(["context", "phone"])["tokens"]

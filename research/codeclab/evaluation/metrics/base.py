@@ -3,38 +3,24 @@
 import dataclasses
 import importlib.metadata
 import math
+import numbers
 import pathlib
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-import soxr
 
 from codeclab.checks import brief, whole_number
 from codeclab.errors import CodeclabError
 from codeclab.evaluation.records import Definition
 
-# A clip's score as a numerator and a denominator, which is 1 unless the metric is pooled; or why
-# the clip has no score.
-Outcome = tuple[float, float] | str
-
 
 class UnscorableError(CodeclabError):
-    """The metric has no value for this clip. `cause` says why."""
+    """Raised by a metric that has no value for a clip. `cause` says why, in the report."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause)
         self.cause = cause
-
-
-class Pair(NamedTuple):
-    """A clip before and after a system."""
-
-    reference: np.ndarray
-    decoded: np.ndarray  # of any length
-    overlap: slice  # the part to compare
-    text: str | None
-    fault: str | None  # why no metric is to score it
 
 
 class Label(NamedTuple):
@@ -69,13 +55,16 @@ class EncodedClip(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Metric:
-    """A column of an evaluation.
+    """A measure of a system, and so a column of an evaluation.
 
     Args:
         name: Its key in the report.
         score: `score(reference, decoded, rate)` gives a number. The audio is mono float32, of one
             length and at one rate. It raises `UnscorableError` to leave a clip out, by cause.
         higher_is_better: Decides which system is shown as the best.
+        worst: The score of a clip on which a system fails: one that comes back silent or not
+            finite, or that the metric can score only in the original. Without it, a failed clip
+            is scored as silence, and if that gives no value, the system has no mean.
         needs_reference: If False, the call is `score(decoded, rate)`, with the audio uncut, and the
             originals are scored too.
         needs_text: If True, the transcript is a last argument. Clips with none are left out.
@@ -93,8 +82,8 @@ class Metric:
             that holds a model on an accelerator.
         title: Its column's heading. By default that is its name, with its `model` in brackets.
         digits: Decimal places in tables.
-        band: The range in Hz that it hears, for the report's record.
-        package: What computes it. The report records its version.
+        band: The range of frequencies that it measures, in Hz, for the report's record.
+        package: The Python package that computes it. The report records that package's version.
         model: The network or the setting that it uses, for the report's record.
         digest: Any text that you change when the scores would change. A resumed evaluation reuses
             the scores of a metric only if it has a digest.
@@ -104,6 +93,7 @@ class Metric:
     score: Callable[..., object]
     higher_is_better: bool = True
     _: dataclasses.KW_ONLY
+    worst: float | None = None
     needs_reference: bool = True
     needs_text: bool = False
     needs_codes: bool = False
@@ -126,8 +116,12 @@ class Metric:
                 "function"
             )
         whole_number("digits", self.digits, least=0, most=15)
-        uses = [self.perturb is not None, self.batched == "all"]
-        if all(uses) or (not self.needs_codes and (any(uses) or self.needs_labels)):
+        is_number = isinstance(self.worst, numbers.Real) and math.isfinite(self.worst)
+        if self.worst is not None and not is_number:
+            raise CodeclabError(f"{self.name}: worst is {brief(self.worst)}; give a finite number")
+        perturbs, takes_all = self.perturb is not None, self.batched == "all"
+        uses_codes = perturbs or takes_all or self.needs_labels
+        if (perturbs and takes_all) or (uses_codes and not self.needs_codes):
             raise CodeclabError(
                 f"{self.name}: perturb, needs_labels and batched='all' need needs_codes=True, and "
                 "perturb cannot be used with batched='all'"
@@ -155,81 +149,5 @@ def define(metric: Metric, rate: int) -> Definition:
         package=metric.package,
         version=version,
         model=metric.model,
+        worst=None if metric.worst is None else float(metric.worst),
     )
-
-
-def apply(metric: Metric, rate: int, given: Sequence[Pair | EncodedClip | str]) -> list[Outcome]:
-    """Score the clips that can be scored. A string stands for one that cannot."""
-    faults = [_fault(metric, clip) for clip in given]
-    clips = [_arguments(metric, clip) for clip, why in zip(given, faults, strict=True) if not why]
-
-    def call(arguments: list[object]) -> object:
-        if not metric.needs_codes:
-            arguments.insert(1 + metric.needs_reference, rate)
-        try:
-            return metric.score(*arguments)
-        except UnscorableError as error:
-            return [error] * len(clips) if metric.batched else error
-
-    if metric.batched and clips:
-        found = call(list(map(list, zip(*clips, strict=True))))
-        values = list(found) if np.iterable(found) else []
-        if len(values) != len(clips):
-            raise CodeclabError(
-                f"{metric.name}: gave {brief(found)} for {len(clips)} clips; a batched metric "
-                "gives a list with a value for each"
-            )
-    else:
-        values = list(map(call, clips))
-    outcomes = (_outcome(metric, value) for value in values)
-    return [fault or next(outcomes) for fault in faults]
-
-
-def _fault(metric: Metric, clip: Pair | EncodedClip | str) -> str | None:
-    if isinstance(clip, str):
-        return clip
-    if isinstance(clip, Pair) and clip.fault:
-        return clip.fault
-    if isinstance(clip, EncodedClip) and metric.needs_labels and not clip.labels:
-        return "the clip has no labels"
-    return "the clip has no transcript" if metric.needs_text and not clip.text else None
-
-
-def _arguments(metric: Metric, pair: Pair | EncodedClip | str) -> list[object]:
-    """All but the rate. The metric gets copies of the audio, which it is free to change."""
-    if not isinstance(pair, Pair):
-        return [pair]
-    waves = [pair.decoded]
-    if metric.needs_reference:
-        waves = [
-            fit(wave, len(pair.reference))[pair.overlap] for wave in (pair.reference, pair.decoded)
-        ]
-    return [*(wave.copy() for wave in waves), *([pair.text] if metric.needs_text else [])]
-
-
-def _outcome(metric: Metric, value: object) -> Outcome:
-    if isinstance(value, UnscorableError):
-        return value.cause
-    numbers = np.asarray(value).ravel()
-    if numbers.dtype.kind not in "fiub" or len(numbers) != (2 if metric.pooled else 1):
-        wanted = "(numerator, denominator)" if metric.pooled else "one number"
-        raise CodeclabError(
-            f"{metric.name}: gave {brief(value)}; return {wanted}, or raise UnscorableError"
-        )
-    numerator, denominator = float(numbers[0]), float(numbers[1]) if metric.pooled else 1.0
-    if not 0 < denominator < math.inf:
-        return f"the denominator is {denominator:g}"
-    return (numerator, denominator) if math.isfinite(numerator) else f"the value is {numerator}"
-
-
-def fit(wave: np.ndarray, length: int) -> np.ndarray:
-    return np.pad(wave[:length], (0, max(length - len(wave), 0)))
-
-
-def playable(wave: np.ndarray) -> np.ndarray:
-    """Finite, and cut off at full scale, as audio is in a file. Decoders often overshoot."""
-    return np.clip(np.nan_to_num(wave), -1, 1)
-
-
-def resample(wave: np.ndarray, rate: int, target: int) -> np.ndarray:
-    return wave if rate == target else soxr.resample(wave, rate, target, quality="HQ")

@@ -10,7 +10,7 @@ import numpy as np
 
 from codeclab.evaluation.metrics.base import EncodedClip, UnscorableError
 
-_FRAMES_PER_CODE = 10  # with fewer, entropy comes out far too low and PNMI far too high
+FRAMES_PER_CODE = 10  # with fewer, entropy comes out far too low and PNMI far too high
 _LABELS_PER_SECOND = 100  # so that all frame rates are judged against the same labels
 
 Parts = list[tuple[float, float]]  # each clip's numerator and denominator
@@ -48,12 +48,12 @@ def cluster_purity(clips: Sequence[EncodedClip]) -> Parts:
 
 
 def _code_counts(clips: Sequence[EncodedClip], book: int) -> tuple[np.ndarray, ...]:
-    """A codebook's codes, the entries that occur, and how often. Raises if those are too few."""
+    """A codebook's codes, the entries that occur, and their counts. Raises for too few frames."""
     codes = np.concatenate([clip.codes[:, book] for clip in clips])
     entries, counts = np.unique(codes, return_counts=True)
-    if len(codes) < _FRAMES_PER_CODE * len(entries):
+    if len(codes) < FRAMES_PER_CODE * len(entries):
         raise UnscorableError(
-            f"there are too few frames (under {_FRAMES_PER_CODE} for each code that occurs)"
+            f"there are too few frames (under {FRAMES_PER_CODE} for each code that occurs)"
         )
     return codes, entries, counts
 
@@ -61,8 +61,11 @@ def _code_counts(clips: Sequence[EncodedClip], book: int) -> tuple[np.ndarray, .
 def _joint_shares(
     clips: Sequence[EncodedClip],
 ) -> tuple[np.ndarray, Callable[[np.ndarray, np.ndarray], Parts]]:
-    """The share of the time that each pair has, [phones, entries]; and a function that sums two
-    such tables over each clip. A pause counts as a phone.
+    """The joint distribution of phones and the first codebook's entries. A pause counts as a phone.
+
+    Returns:
+        The distribution, [phones, entries]. Also a function that takes a table of numerators and
+        one of denominators, of that shape, and sums each over the moments of each clip.
     """
     names = sorted({label.name for clip in clips for label in clip.labels})
     numbers = {name: number for number, name in enumerate(names, 1)}

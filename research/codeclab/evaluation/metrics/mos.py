@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from codeclab.evaluation import optional
-from codeclab.evaluation.metrics.base import UnscorableError, resample
+from codeclab.evaluation.metrics.base import UnscorableError
+from codeclab.evaluation.metrics.waves import resample
 
 if TYPE_CHECKING:
     import onnxruntime

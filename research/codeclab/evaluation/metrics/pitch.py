@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from codeclab.evaluation.metrics.base import UnscorableError, resample
+from codeclab.evaluation.metrics.base import UnscorableError
+from codeclab.evaluation.metrics.waves import resample
 
 LOWEST_HZ, HIGHEST_HZ = 60, 500
 _RATE = 16000

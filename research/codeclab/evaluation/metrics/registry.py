@@ -1,5 +1,6 @@
-"""The built-in metrics, and the choice among them by name."""
+"""The built-in metrics. Each is declared once, in `BUILT_IN`, with all that it needs."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from codeclab.evaluation.metrics import (
     information,
     mos,
     pitch,
+    prechecks,
     signal,
     speakers,
     stability,
@@ -26,7 +28,63 @@ if TYPE_CHECKING:
     from codeclab.recognition.recogniser import Recogniser
     from codeclab.runtime.mesh import MeshLike
 
-_built_in = functools.partial(Metric, parallel=True, digest="built in")  # keys have the versions
+MetricLike = str | Metric
+
+
+@dataclasses.dataclass(frozen=True)
+class MetricOptions:
+    """The arguments of `evaluate` that configure metrics, and the networks that metrics share."""
+
+    asr: words.Asr = None
+    language: str | None = None
+    speaker_model: PathLike | None = None
+    labels: PathLike | None = None
+    mesh: "MeshLike" = None
+
+    @functools.cached_property
+    def transcriber(self) -> words.Transcriber:
+        return words.Transcriber(self.asr, self.language, self.mesh)
+
+    def recogniser(self) -> "Recogniser":
+        """The model that times letters. Whisper and functions cannot, so the default stands in."""
+        model = self.transcriber.model
+        return words.load_recogniser(None, self.mesh) if callable(model) else model
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """A metric before it is loaded.
+
+    Attributes:
+        metric: The metric, or a function that loads its network and returns it. That function is
+            called only after the quick checks of an evaluation have passed.
+        packages: The optional packages that it imports.
+        options: The fields of `MetricOptions` that its function reads.
+        precheck: Tells before the scoring that the clips are too little for it.
+    """
+
+    name: str
+    metric: Metric | Callable[[MetricOptions], Metric]
+    packages: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    precheck: prechecks.Precheck | None = None
+
+    @classmethod
+    def of(
+        cls, metric: Metric, *packages: str, precheck: prechecks.Precheck | None = None
+    ) -> "Declaration":
+        return cls(metric.name, metric, packages, precheck=precheck)
+
+    @property
+    def needs_labels(self) -> bool:
+        return isinstance(self.metric, Metric) and self.metric.needs_labels
+
+    def load(self, options: MetricOptions) -> Metric:
+        return self.metric if isinstance(self.metric, Metric) else self.metric(options)
+
+
+# A constant digest is enough, since the cache's keys include each package's version.
+_of_audio = functools.partial(Metric, parallel=True, digest="built in", package="codeclab")
 _of_codes = functools.partial(Metric, needs_codes=True, package="codeclab")
 _of_all_codes = functools.partial(_of_codes, pooled=True, batched="all")
 _of_phones = functools.partial(_of_all_codes, needs_labels=True)
@@ -37,72 +95,106 @@ _PERTURBATIONS: dict[str, tuple[Callable[[np.ndarray, int, int], np.ndarray], st
     "context": (stability.after_other_speech, "context"),
 }
 
-METRICS = {
-    metric.name: metric
-    for metric in (
-        _built_in(
-            "mel_distance",
-            signal.mel_distance,
-            higher_is_better=False,
-            title="mel distance",
-            package="codeclab",
+
+def _pesq(name: str, title: str, band: tuple[int, int], model: str) -> Declaration:
+    score = functools.partial(signal.pesq, narrow_band=name == "pesq_nb")
+    return Declaration.of(
+        _of_audio(
+            name,
+            score,
+            worst=signal.WORST_PESQ,
+            title=title,
+            digits=2,
+            band=band,
+            package="pesq",
+            model=model,
         ),
-        _built_in(
+        "pesq",
+        precheck=prechecks.clips_of_at_least(signal.PESQ_SHORTEST),
+    )
+
+
+def _error_rate(name: str) -> Declaration:
+    return Declaration(
+        name,
+        lambda options: words.word_error_rate(options.transcriber, characters=name == "cer"),
+        packages=("jiwer",),
+        options=("asr", "language"),
+        precheck=prechecks.transcripts,
+    )
+
+
+_DECLARATIONS = [
+    # The two distances have no upper bound, so a failed clip gets the distance to silence.
+    Declaration.of(
+        _of_audio("mel_distance", signal.mel_distance, higher_is_better=False, title="mel distance")
+    ),
+    Declaration.of(
+        _of_audio(
             "si_sdr",
-            lambda reference, decoded, _rate: signal.si_sdr(reference, decoded),
+            lambda reference, decoded, _rate: signal.bounded_si_sdr(reference, decoded),
+            worst=-signal.SI_SDR_BOUND,
             title="SI-SDR (dB)",
             digits=2,
-            package="codeclab",
-        ),
-        _built_in("stoi", signal.stoi, title="STOI", band=(134, 4276), package="pystoi"),
-        _built_in(
-            "pesq",
-            signal.pesq,
-            title="PESQ",
-            digits=2,
-            band=(50, 7000),
-            package="pesq",
-            model="P.862.2, wide-band",
-        ),
-        _built_in(
-            "pesq_nb",
-            functools.partial(signal.pesq, narrow_band=True),
-            title="PESQ-NB",
-            digits=2,
-            band=(300, 3400),
-            package="pesq",
-            model="P.862.1, narrow-band",
-        ),
-        _built_in(
+        )
+    ),
+    Declaration.of(
+        _of_audio("stoi", signal.stoi, worst=0, title="STOI", band=(134, 4276), package="pystoi"),
+        "pystoi",
+        precheck=prechecks.clips_of_at_least(signal.STOI_SHORTEST),
+    ),
+    _pesq("pesq", "PESQ", (50, 7000), "P.862.2, wide-band"),
+    _pesq("pesq_nb", "PESQ-NB", (300, 3400), "P.862.1, narrow-band"),
+    Declaration.of(
+        _of_audio(
             "dnsmos",
             mos.dnsmos,
             needs_reference=False,
+            worst=1,
             title="DNSMOS",
             digits=2,
             band=(0, 8000),
             package="speechmos",
             model=f"P.835 overall, {mos.NETWORK}",
         ),
-        _built_in(
+        "speechmos",
+        "onnxruntime",
+    ),
+    Declaration.of(
+        _of_audio(
             "stft_distance",
             lambda reference, decoded, _rate: signal.stft_distance(reference, decoded),
             higher_is_better=False,
             title="STFT distance",
-            package="codeclab",
-        ),
-        _built_in(
+        )
+    ),
+    Declaration.of(
+        _of_audio(
             "f0_correlation",
             pitch.f0_correlation,
+            worst=-1,
             title="F0 corr.",
-            package="codeclab",
             model=f"YIN, {pitch.LOWEST_HZ} to {pitch.HIGHEST_HZ} Hz",
+        )
+    ),
+    _error_rate("wer"),
+    _error_rate("cer"),
+    Declaration(
+        "speaker_similarity",
+        lambda options: speakers.speaker_similarity(
+            options.speaker_model or speakers.DEFAULT, mesh=options.mesh
         ),
-        _of_codes("idempotence", stability.share_kept, perturb="decode"),
-        *(
+        options=("speaker_model",),
+    ),
+    Declaration.of(_of_codes("idempotence", stability.share_kept, perturb="decode")),
+    *(
+        Declaration.of(
             _of_codes(f"{kind}_stability", stability.share_kept, perturb=how, title=f"kept: {what}")
-            for kind, (how, what) in _PERTURBATIONS.items()
-        ),
-        *(
+        )
+        for kind, (how, what) in _PERTURBATIONS.items()
+    ),
+    *(
+        Declaration.of(
             _of_codes(
                 f"{kind}_ued",
                 stability.unit_edit_distance,
@@ -110,115 +202,101 @@ METRICS = {
                 perturb=how,
                 pooled=True,
                 title=f"UED: {what}",
-            )
-            for kind, (how, what) in _PERTURBATIONS.items()
-        ),
-        _of_all_codes(
-            "entropy_bitrate", information.entropy_bitrate, False, title="entropy (bit/s)", digits=1
-        ),
-        _of_phones("pnmi", information.pnmi, title="PNMI"),
-        _of_phones("phone_purity", information.phone_purity, title="phone purity"),
-        _of_phones("cluster_purity", information.cluster_purity, title="cluster purity"),
-        *(
-            _of_phones(
-                f"abx_{speakers}",
-                functools.partial(abx.abx, across=speakers == "across"),
+            ),
+            "jiwer",
+        )
+        for kind, (how, what) in _PERTURBATIONS.items()
+    ),
+    *(
+        Declaration.of(metric, precheck=prechecks.frames_for_codes)
+        for metric in (
+            _of_all_codes(
+                "entropy_bitrate",
+                information.entropy_bitrate,
                 higher_is_better=False,
-                title=f"ABX {speakers}",
+                title="entropy (bit/s)",
+                digits=1,
+            ),
+            _of_phones("pnmi", information.pnmi, title="PNMI"),
+            _of_phones("phone_purity", information.phone_purity, title="phone purity"),
+            _of_phones("cluster_purity", information.cluster_purity, title="cluster purity"),
+        )
+    ),
+    *(
+        Declaration.of(
+            _of_phones(
+                f"abx_{kind}",
+                functools.partial(abx.abx, across=kind == "across"),
+                higher_is_better=False,
+                title=f"ABX {kind}",
                 model=f"{abx.TRIPLES:,} triples",
-            )
-            for speakers in ("within", "across")
-        ),
-    )
-}
-DEFAULT = ("mel_distance", "si_sdr", "stoi", "pesq")
+            ),
+            precheck=prechecks.speech_for_abx,
+        )
+        for kind in ("within", "across")
+    ),
+]
+BUILT_IN = {declaration.name: declaration for declaration in _DECLARATIONS}
 GROUPS = {
     "stability": ("idempotence", *(f"{kind}_stability" for kind in _PERTURBATIONS)),
     "ued": tuple(f"{kind}_ued" for kind in _PERTURBATIONS),
     "pnmi": ("pnmi", "phone_purity", "cluster_purity"),
     "abx": ("abx_within", "abx_across"),
 }
-# Added to the default if a tokenizer has no decoder.
-DEFAULT_OF_CODES = [METRICS[name] for name in (*GROUPS["stability"], "entropy_bitrate")]
-_JUDGED = ("wer", "cer", "speaker_similarity")  # each is made once its network is loaded
-
-_PACKAGES = {
-    "stoi": ["pystoi"],
-    "pesq": ["pesq"],
-    "pesq_nb": ["pesq"],
-    "dnsmos": ["speechmos", "onnxruntime"],
-} | {name: ["jiwer"] for name in ("wer", "cer", *GROUPS["ued"])}
-# `Report.summary` has these beside the metrics.
-_RESERVED = "model codebooks bitrate seeds missing lag_ms lag_removed_ms baseline".split()  # noqa: SIM905
-
-MetricLike = str | Metric
+DEFAULT = ("mel_distance", "si_sdr", "stoi", "pesq")
+DEFAULT_WITHOUT_DECODER = ("stability", "entropy_bitrate")  # added if a tokenizer cannot decode
+# The keys of `Report.summary` that are not metrics.
+_RESERVED = {
+    *("model", "codebooks", "bitrate", "seeds", "missing"),
+    *("lag_ms", "lag_removed_ms", "baseline", "baseline_bitrate"),
+}
 
 
-def choose(asked: MetricLike | Iterable[MetricLike] | None) -> dict[str, MetricLike]:
-    """The metrics by name, once their packages are found. A judged one is left as its name."""
+def choose(asked: MetricLike | Iterable[MetricLike] | None) -> list[Declaration]:
+    """The metrics that the `metrics` argument asks for, each once. No network is loaded yet.
+
+    Raises:
+        CodeclabError: If a name is unknown or taken, or a metric's package is missing.
+    """
     if asked is None:
         asked = DEFAULT
     listed = list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]
-    chosen: dict[str, MetricLike] = {}
+    chosen: dict[str, Declaration] = {}
     for given in listed or [""]:
-        for metric in [given] if isinstance(given, Metric) else _by_name(given):
-            name = metric if isinstance(metric, str) else metric.name
-            if name in _RESERVED or chosen.setdefault(name, metric) != metric:
-                raise CodeclabError(f"metrics: {name!r} names two columns; give yours another name")
-    return chosen
+        for found in [Declaration.of(given)] if isinstance(given, Metric) else _by_name(given):
+            if found.name in _RESERVED or chosen.setdefault(found.name, found) != found:
+                raise CodeclabError(
+                    f"metrics: {found.name!r} names two columns; give yours another name"
+                )
+    return list(chosen.values())
 
 
-def _by_name(given: object) -> list[MetricLike]:
-    known = dict.fromkeys((*METRICS, *_JUDGED, *GROUPS))
+def _by_name(given: object) -> list[Declaration]:
+    known = dict.fromkeys((*BUILT_IN, *GROUPS))
     if not isinstance(given, str) or given not in known:
         raise CodeclabError(
             f"metrics: {brief(given)} is unknown; choose from {', '.join(known)}, or in Python "
             "give an evaluation.Metric"
         )
-    names = GROUPS.get(given, [given])
-    for package in _PACKAGES.get(names[0], []):
-        optional.require(package, f"choose metrics without {given}")
-    return [METRICS.get(name, name) for name in names]
+    found = [BUILT_IN[name] for name in GROUPS.get(given, [given])]
+    for declaration in found:
+        for package in declaration.packages:
+            optional.require(package, f"choose metrics without {given}")
+    return found
 
 
-class Judges:
-    """The networks that the chosen metrics need. An option that no metric uses is refused."""
-
-    def __init__(
-        self,
-        chosen: dict[str, MetricLike],
-        asr: words.Asr,
-        language: str | None,
-        speaker_model: PathLike | None,
-        labels: PathLike | None,
-        mesh: "MeshLike",
-    ) -> None:
-        self._chosen = chosen
-        self._transcriber = functools.cache(lambda: words.Transcriber(asr, language, mesh))
-        self._speaker_model = speaker_model or speakers.DEFAULT
-        self._mesh = mesh
-        self.needs_labels = any(isinstance(m, Metric) and m.needs_labels for m in chosen.values())
-        transcribes = "wer" in chosen.values() or "cer" in chosen.values()
-        for option, value, is_used, users in (
-            ("asr", asr, transcribes or (self.needs_labels and not labels), "wer or cer"),
-            ("language", language, transcribes, "wer or cer"),
-            ("speaker_model", speaker_model, _JUDGED[2] in chosen.values(), _JUDGED[2]),
-            ("labels", labels, self.needs_labels, "pnmi or abx"),
-        ):
-            if value is not None and not is_used:
+def refuse_unused_options(chosen: Iterable[Declaration], options: MetricOptions) -> None:
+    """An option that no chosen metric reads shows that the user forgot a metric."""
+    used: set[str] = set()
+    for declaration in chosen:
+        used.update(declaration.options)
+        if declaration.needs_labels:  # without labels, the recogniser makes them
+            used.add("asr" if options.labels is None else "labels")
+    for field in dataclasses.fields(options):
+        if field.name != "mesh" and getattr(options, field.name) is not None:
+            users = [name for name, found in BUILT_IN.items() if field.name in found.options]
+            if field.name not in used:
                 raise CodeclabError(
-                    f"{option}: is used only by the metric {users}; add that metric"
+                    f"{field.name}: is used only by the metric "
+                    f"{' or '.join(users) or 'pnmi or abx'}; add that metric"
                 )
-
-    def metrics(self) -> list[Metric]:
-        def load(name: str) -> Metric:
-            if name == "speaker_similarity":
-                return speakers.speaker_similarity(self._speaker_model)
-            return words.word_error_rate(self._transcriber(), characters=name == "cer")
-
-        return [load(m) if isinstance(m, str) else m for m in self._chosen.values()]
-
-    def recogniser(self) -> "Recogniser":
-        """For labels. Whisper and functions give no times, so the default stands in for them."""
-        model = self._transcriber().model
-        return words.load_recogniser(None, self._mesh) if callable(model) else model

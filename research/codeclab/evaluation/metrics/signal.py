@@ -12,11 +12,15 @@ from numpy.typing import ArrayLike
 
 from codeclab.errors import CodeclabError
 from codeclab.evaluation import optional
-from codeclab.evaluation.metrics.base import UnscorableError, resample
+from codeclab.evaluation.metrics.base import UnscorableError
+from codeclab.evaluation.metrics.waves import is_mute, peak, resample
 from codeclab.formats import spectra
 from codeclab.formats.audio import pcm
 
-_STOI_SHORTEST = 0.4  # seconds: 30 frames, which overlap by half
+STOI_SHORTEST = 0.4  # seconds: 30 frames, which overlap by half
+PESQ_SHORTEST = 0.25  # seconds
+WORST_PESQ = 1.0
+SI_SDR_BOUND = 100.0  # dB; 16-bit audio cannot reach it
 _PESQ_RATE = 16000
 # PESQ's C code has room for 50 utterances, and writes past it unchecked. An utterance and the
 # pause that ends it take at least 0.388 s, so this many seconds cannot hold too many.
@@ -87,6 +91,11 @@ def si_sdr(reference: ArrayLike, decoded: ArrayLike) -> float:
         return float(10 * np.log10((target @ target) / np.square(got - target).sum()))
 
 
+def bounded_si_sdr(reference: ArrayLike, decoded: ArrayLike) -> float:
+    """SI-SDR for a mean over clips, which an infinite value would have to be left out of."""
+    return float(np.clip(si_sdr(reference, decoded), -SI_SDR_BOUND, SI_SDR_BOUND))
+
+
 def stoi(reference: ArrayLike, decoded: ArrayLike, sample_rate: int) -> float:
     """Short-time objective intelligibility, at most 1, from `pystoi`.
 
@@ -101,7 +110,7 @@ def stoi(reference: ArrayLike, decoded: ArrayLike, sample_rate: int) -> float:
     library = optional.require("pystoi")
     pair = _audible(reference, decoded)
     rate = pcm.check_rate(sample_rate, "reference")
-    if len(pair[0]) < _STOI_SHORTEST * rate:
+    if len(pair[0]) < STOI_SHORTEST * rate:
         raise UnscorableError("the clip is too short")
     with warnings.catch_warnings():
         # After this warning, pystoi would return 1e-5 as if that were a score.
@@ -118,6 +127,7 @@ def pesq(
     """Wide-band PESQ (ITU-T P.862.2) at 16 kHz, from 1 to 4.64, from `pesq`.
 
     A clip of over 18 s is cut into equal parts, and gets the mean of those that have speech.
+    A part whose speech was decoded to silence scores 1.
 
     Args:
         reference: Mono samples [N].
@@ -132,21 +142,24 @@ def pesq(
     library = optional.require("pesq")
     pair = _audible(reference, decoded)
     rate = pcm.check_rate(sample_rate, "reference")
-    if len(pair[0]) < rate / 4:
+    if len(pair[0]) < PESQ_SHORTEST * rate:
         raise UnscorableError("the clip is too short")
     waves = [resample(wave, rate, _PESQ_RATE) for wave in pair]
     count = math.ceil(len(waves[0]) / (_PESQ_LONGEST * _PESQ_RATE))
     mode = "nb" if narrow_band else "wb"
     scores = []
     for wanted, got in zip(*(np.array_split(wave, count) for wave in waves), strict=True):
-        if not np.ptp(wanted):
+        if is_mute(waves[0], wanted):  # PESQ evens the level, and would take dither for speech
             continue
-        score = library.pesq(_PESQ_RATE, wanted, got, mode, library.PesqError.RETURN_VALUES)
+        # PESQ has no value for silence. The reference alone still shows whether there is speech.
+        is_lost = not peak(got)
+        compared = wanted if is_lost else got
+        score = library.pesq(_PESQ_RATE, wanted, compared, mode, library.PesqError.RETURN_VALUES)
         if score == library.PesqError.NO_UTTERANCES_DETECTED:
             continue
-        if not score > 0:  # an error code, or NaN where a part was decoded to silence
+        if not score > 0:  # an error code, or NaN
             raise UnscorableError(f"PESQ returned {score}")
-        scores.append(score)
+        scores.append(WORST_PESQ if is_lost else score)
     if not scores:
         raise UnscorableError("the clip has too little speech")
     return float(np.mean(scores))

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,8 +11,12 @@ from numpy.typing import ArrayLike
 from codeclab.checks import brief, whole_number
 from codeclab.errors import CodeclabError
 from codeclab.evaluation.metrics import judges
-from codeclab.evaluation.metrics.base import Metric, UnscorableError, resample, titled
+from codeclab.evaluation.metrics.base import Metric, UnscorableError, titled
+from codeclab.evaluation.metrics.waves import resample
 from codeclab.storage.files import PathLike
+
+if TYPE_CHECKING:
+    from codeclab.runtime.mesh import MeshLike
 
 DEFAULT = "microsoft/wavlm-base-plus-sv"
 _REFERENCES_KEPT = 1024  # more than a batch holds
@@ -23,6 +28,7 @@ def speaker_similarity(
     sample_rate: int = 16000,
     model: str | None = None,
     name: str = "speaker_similarity",
+    mesh: "MeshLike" = None,
 ) -> Metric:
     """A metric: the cosine between the embeddings of a clip and of its decoded audio.
 
@@ -32,20 +38,23 @@ def speaker_similarity(
             for a mono float32 clip, and may raise `UnscorableError`.
         sample_rate: The rate at which a function gets its audio.
         model: The judge's name in the report; by default, that of the model or the function.
-        name: The column's.
+        name: The metric's key in the report.
+        mesh: The device of a model that is given by name, such as "cpu" or "cuda:1". By default
+            it is the first GPU if torch can use it, and otherwise the CPU.
 
     Raises:
-        CodeclabError: If the model cannot be loaded, or has no trained x-vector head.
+        CodeclabError: If the model cannot be loaded or has no trained x-vector head, or if torch
+            cannot use the device.
     """
     digest = None
     if isinstance(embed, str | os.PathLike):
-        embed = judges.XVector(embed)
+        embed = judges.XVector(embed, mesh)
         sample_rate, model, digest = embed.sample_rate, model or embed.name, embed.digest
     if not callable(embed):
         raise CodeclabError(f"embed: is {brief(embed)}; give a model, or embed(wave, rate)")
     model = model or getattr(embed, "__name__", type(embed).__name__)
     whole_number("sample_rate", sample_rate, least=1000)
-    references: dict[tuple[bytes, int], np.ndarray] = {}  # each serves every system
+    references: dict[tuple[bytes, int], np.ndarray] = {}  # embedded once for all systems
 
     def direction(wave: np.ndarray, rate: int) -> np.ndarray:
         vector = np.asarray(embed(resample(wave, rate, sample_rate), sample_rate)).squeeze()
@@ -70,6 +79,7 @@ def speaker_similarity(
     return Metric(
         name,
         score,
+        worst=-1,
         title=titled("speaker sim." if name == "speaker_similarity" else name, model),
         band=(0, sample_rate / 2),
         model=model,

@@ -28,7 +28,7 @@ def delay(wave: np.ndarray, rate: int, hop: int) -> np.ndarray:
 
 
 def after_other_speech(wave: np.ndarray, rate: int, hop: int) -> np.ndarray:
-    """The other speech is as loud as the clip, and is whole frames, so the clip's do not move."""
+    """Put other speech before the clip, as loud as it. Whole frames keep the frames aligned."""
     other = _other_speech(rate)
     return np.concatenate([other[: len(other) // hop * hop] * wave.std() / other.std(), wave])
 
@@ -43,7 +43,7 @@ def share_kept(clip: EncodedClip) -> float:
 
 
 def unit_edit_distance(clip: EncodedClip) -> tuple[int, int]:
-    """Edits between the first codebook's codes with repeats merged, and the original's length."""
+    """The first codebook's edit distance after repeats are merged, and its unperturbed length."""
 
     def merged(codes: np.ndarray) -> str:
         return " ".join(map(str, codes[np.diff(codes, prepend=-1) != 0]))

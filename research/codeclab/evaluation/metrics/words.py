@@ -1,9 +1,9 @@
-"""Error rates: how much of its transcript a recogniser still hears in a clip."""
+"""Word and character error rates: a recogniser's text against each clip's transcript."""
 
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -13,7 +13,8 @@ from codeclab.errors import CodeclabError
 from codeclab.evaluation import optional
 from codeclab.evaluation.cache import digest
 from codeclab.evaluation.metrics import judges
-from codeclab.evaluation.metrics.base import Metric, UnscorableError, playable, resample, titled
+from codeclab.evaluation.metrics.base import Metric, UnscorableError, titled
+from codeclab.evaluation.metrics.waves import playable, resample
 from codeclab.storage.files import PathLike
 
 if TYPE_CHECKING:
@@ -56,11 +57,13 @@ class Transcriber:
 
     def __init__(self, asr: Asr, language: str | None, mesh: "MeshLike") -> None:
         self.normalise: Callable[[str], str] = normalise_text
-        self.alphabet: set[str] | None = None  # if there are characters that it cannot write
+        self.alphabet: set[str] | None = None  # None if it can write any character
         self.digest: str | None = None
-        self._latest: tuple[str, list[str]] = "", []  # serves both the word and the character rate
+        # The last batch's digest and texts, so that WER and CER transcribe it only once.
+        self._latest: tuple[str, list[str]] = "", []
         if isinstance(asr, str | os.PathLike) and judges.model_type(asr) == "whisper":
-            self.model: Recogniser | Callable[..., str] = (whisper := judges.Whisper(asr, language))
+            whisper = judges.Whisper(asr, language, mesh)
+            self.model: Recogniser | Callable[..., str] = whisper
             self.name, self.digest, self.normalise = whisper.name, whisper.digest, whisper.normalise
         elif language is not None:
             raise CodeclabError("language: is used only by Whisper; name a Whisper with --asr")
@@ -113,9 +116,9 @@ def word_error_rate(
         characters: Count characters, as the metric "cer" does. Spaces count, except in scripts
             that put none between words.
         normalise: Is applied to both texts, after tags such as `[noise]`, `{breath}` and `<unk>`
-            are dropped. By default it is Whisper's own, or else drops case and punctuation.
-        name: The column's, for a table that has two recognisers.
-        mesh: The devices of a wav2vec 2.0 or HuBERT model that is given by name.
+            are dropped. By default it drops case and punctuation. Whisper has its own for English.
+        name: The metric's key in the report, for a table that has two recognisers.
+        mesh: The devices of a model that is given by name. Whisper takes the first of them.
 
     Raises:
         CodeclabError: If `jiwer` is missing, or the recogniser cannot be loaded.
@@ -134,22 +137,32 @@ def word_error_rate(
             return UnscorableError("the transcript is outside the recogniser's alphabet")
         return None
 
-    def errors(wanted: str, heard: str) -> tuple[int, int] | UnscorableError:
+    def unspaced_fault(wanted: str) -> UnscorableError | None:
         if not characters and re.search(f"{_UNSPACED}{{5}}", wanted):
             return UnscorableError("the transcript has no spaces between words (use cer)")
-        return edits(wanted, spelled(heard), characters)
+        return None
 
-    def score(waves: list[np.ndarray], rate: int, texts: list[str]) -> list[object]:
+    def score(waves: list[np.ndarray], rate: int, texts: list[str]) -> Sequence[object]:
         wanted = list(map(spelled, texts))
-        usable = [wave for wave, text in zip(waves, wanted, strict=True) if not fault(text)]
-        heard = iter(judge.transcribe(usable, rate))
-        return [fault(text) or errors(text, next(heard)) for text in wanted]
+        faults = [fault(text) or unspaced_fault(text) for text in wanted]
+        if all(faults):
+            return faults
+        # WER and CER ask for the same clips, so that one transcription serves both.
+        usable = [index for index, text in enumerate(wanted) if not fault(text)]
+        recognised = dict(
+            zip(usable, judge.transcribe([waves[i] for i in usable], rate), strict=True)
+        )
+        return [
+            faults[index] or edits(text, spelled(recognised[index]), characters)
+            for index, text in enumerate(wanted)
+        ]
 
     usual = "cer" if characters else "wer"
     return Metric(
         name or usual,
         score,
         higher_is_better=False,
+        worst=1,  # every word is missed
         needs_reference=False,
         needs_text=True,
         pooled=True,

@@ -1,4 +1,4 @@
-"""What the plots and the page draw with. It leaves pyplot and its settings alone."""
+"""Drawing helpers for the plots and the page. They leave pyplot and its settings alone."""
 
 import functools
 import io
@@ -49,7 +49,7 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def name_lines(figure: "Figure", lines: Sequence["Artist"], names: Sequence[str]) -> None:
-    """A legend whose names are plain text, though they start with _ or hold $."""
+    """Add a legend. Names stay plain text, even those that start with _ or hold $."""
     columns = max(1, min(len(names), 90 // (max(map(len, names)) + 8)))
     legend = figure.legend(
         lines, ["name"] * len(lines), loc="outside lower center", ncols=columns, frameon=False
@@ -61,7 +61,7 @@ def name_lines(figure: "Figure", lines: Sequence["Artist"], names: Sequence[str]
 def draw_spectrogram(
     axes: "Axes", wave: np.ndarray, rate: int, top: float | None = None
 ) -> "AxesImage":
-    """80 dB below `top`, by default the loudest point. A full-scale sine is at 0 dB."""
+    """Draw the 80 dB below `top`, which by default is the peak. A full-scale sine is 0 dB."""
     window = 1 << round(np.log2(0.025 * rate))
     hop = max(window // 4, len(wave) // _MOST_COLUMNS)
     levels = np.concatenate(list(spectra.magnitudes(wave, window, hop))).T / (window / 4)

@@ -19,7 +19,7 @@ def _directions(report: ReportData) -> dict[int, bool]:
 
 
 def _latex_number(cell: str, is_best: bool) -> str:
-    """`0.912 ±0.008 (48)`, with all but the mean in small type."""
+    """A cell such as `0.912 ±0.008 (48)` in LaTeX, with all but the mean in small type."""
     if cell == "-":
         return "--"
     mean, _, rest = cell.partition(" ")
@@ -77,7 +77,7 @@ def as_markdown(report: ReportData) -> str:
 
 def as_csv(report: ReportData) -> str:
     """Unrounded numbers. Excel needs the byte-order mark to read it as UTF-8."""
-    rows = tables.flat_rows(report, intervals=True)
+    rows = tables.summary(report)
     file = io.StringIO()
     writer = csv.writer(file)
     writer.writerow(map(spreadsheet_text, rows[0]))

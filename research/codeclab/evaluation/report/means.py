@@ -1,7 +1,7 @@
-"""Means over clips, with 95% intervals from resampling the clips (the percentile bootstrap).
+"""Means over clips, with 95% intervals from resampling the clips (the bootstrap).
 
-All rows' means of a metric are of the same clips, so that any two can be compared. Rows of one
-name are seeds. They become one row, whose intervals also cover the spread between the seeds.
+All results' means of a metric cover the same clips, so that any two can be compared. Results with
+one name are seeds. They are merged into one, whose intervals also cover the spread between seeds.
 """
 
 import collections
@@ -16,6 +16,7 @@ import numpy as np
 from codeclab.evaluation.records import Difference, Result, Score
 
 _RESAMPLES = 2000
+_FEW_CLIPS = 50  # below this, the bootstrap's percentiles lie too close together
 _DRAWS_AT_ONCE = 1 << 18  # which bounds the memory, whatever the number of clips
 
 Statistic = Callable[[np.ndarray], np.ndarray]  # clips' indices [..., N] -> its value [...]
@@ -46,7 +47,7 @@ def summarise(results: Sequence[Result]) -> list[Result]:
 
 
 def _of_seeds(results: Sequence[Result], shared: dict[str, np.ndarray]) -> Result:
-    """A clip's value is the mean of the seeds' values. If one seed has none, the row has none."""
+    """Merge seeds. A clip's value is the mean of theirs, or None if any seed has none."""
 
     def merged(name: str) -> Score:
         scores = [result.scores[name] for result in results]
@@ -67,6 +68,7 @@ def _of_seeds(results: Sequence[Result], shared: dict[str, np.ndarray]) -> Resul
             if len(clips)
             else None,
             by_codebook=_with_none(np.array(books, float).mean(axis=0)) if books else None,
+            failed=max(score.failed for score in scores),
         )
 
     scores = {name: merged(name) for name in results[0].scores}
@@ -78,12 +80,22 @@ def _with_none(values: np.ndarray) -> list[float | None]:
 
 
 def _baseline(results: Sequence[Result], index: int) -> int | None:
-    """The first system at the same number of codebooks, or else at its most."""
+    """The index of the result that this one is compared with, which is one of the first system's.
+
+    Another system gets the one at the nearest bitrate, by ratio. The first system's own results,
+    and those with no bitrate, get the one with the most codebooks.
+    """
     first = next(result.model for result in results if not result.is_original)
-    rows = [i for i, result in enumerate(results) if result.model == first]
-    alike = [i for i in rows if i != index and results[i].codebooks == results[index].codebooks]
-    baseline = alike[0] if alike else rows[-1]
-    return None if baseline == index else baseline
+    candidates = [i for i, result in enumerate(results) if result.model == first]
+    bitrate = results[index].bitrate
+    if index in candidates or not bitrate:
+        return None if index == candidates[-1] else candidates[-1]
+
+    def ratio(candidate: int) -> float:
+        theirs = results[candidate].bitrate
+        return max(theirs, bitrate) / min(theirs, bitrate) if theirs else math.inf
+
+    return min(reversed(candidates), key=ratio)  # a tie goes to the higher bitrate
 
 
 def _scored(score: Score) -> np.ndarray:
@@ -115,7 +127,7 @@ def _mean_of(score: Score) -> Statistic:
 def _estimate(
     statistic: Statistic, clips: np.ndarray, scores: Sequence[Score]
 ) -> tuple[float, list[float] | None]:
-    """The statistic of `scores`, and from two clips on its 95% interval."""
+    """The statistic over `clips`, and its 95% interval if there are two clips or more."""
     value = float(statistic(clips))
     if len(clips) < 2:
         return value, None
@@ -130,6 +142,11 @@ def _estimate(
         rng=0,
     )
     low, high = map(float, found.confidence_interval)
+    if (count := len(clips)) < _FEW_CLIPS:
+        # For a plain mean, this is Student's interval. The bootstrap's variance is biased low.
+        error = float(found.standard_error) * math.sqrt(count / (count - 1))
+        margin = float(stats.t.ppf(0.975, count - 1)) * error
+        low, high = value - margin, value + margin
     for seeds in (score.seeds for score in scores if score.seeds):
         # Student's interval of the seeds' mean adds in squares, as independent errors do.
         margin = stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(seeds)

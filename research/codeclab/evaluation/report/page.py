@@ -1,4 +1,4 @@
-"""A report as one HTML file, with its pictures and audio inside it and no scripts."""
+"""A report as HTML: one file that holds its pictures and audio, or tables for a notebook."""
 
 import base64
 import io
@@ -11,7 +11,7 @@ import soundfile
 
 from codeclab.display import pages
 from codeclab.evaluation import optional
-from codeclab.evaluation.metrics.base import playable
+from codeclab.evaluation.metrics.waves import playable
 from codeclab.evaluation.records import Clip, Example, ReportData, Result
 from codeclab.evaluation.report import drawing, plots, tables
 
@@ -19,18 +19,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class _Take(NamedTuple):
-    """A cell of the listening grid: one clip as one system gave it back."""
+class _Player(NamedTuple):
+    """One example as one system gave it back."""
 
-    facts: list[str]
-    spectrogram: str  # a data URL
-    audio: str  # likewise
+    title: str
+    scores: list[str]
+    spectrogram: str | None = None  # a data URL, or None if the system has no audio for the clip
+    audio: str | None = None  # likewise
 
 
-class _GridRow(NamedTuple):
+class _ExampleView(NamedTuple):
     clip: Clip
-    seconds: float  # of its start
-    takes: list[_Take | None]
+    seconds: float  # how much of the clip's start is shown
+    players: list[_Player]
 
 
 def _data_url(kind: str, content: bytes) -> str:
@@ -38,7 +39,7 @@ def _data_url(kind: str, content: bytes) -> str:
 
 
 def _chart(figure: "Figure") -> str:
-    """The browser sets the text, so that names show in any script."""
+    """The figure as an SVG data URL. The browser draws its text, so names show in any script."""
     settings = {"svg.fonttype": "none", "svg.hashsalt": "codeclab"}
     with optional.require("matplotlib").rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -52,8 +53,8 @@ def _audio(wave: np.ndarray, rate: int) -> str:
     return _data_url("audio/flac", file.getvalue())
 
 
-def _grid_row(report: ReportData, example: Example, columns: Sequence[int]) -> _GridRow:
-    """The original, and then the results that `columns` lists."""
+def _example_view(report: ReportData, example: Example, shown: Sequence[int]) -> _ExampleView:
+    """Players for the original, and then for the results whose indices are in `shown`."""
     rate = report.sample_rate
     figure = drawing.new_figure(3.4, 1.8)
     figure.set_layout_engine("none")
@@ -61,43 +62,60 @@ def _grid_row(report: ReportData, example: Example, columns: Sequence[int]) -> _
     _, top_db = drawing.draw_spectrogram(axes, example.reference, rate).get_clim()
     axes.set_xlabel("seconds", labelpad=1)
 
-    def take(wave: np.ndarray | None, result: Result | None) -> _Take | None:
+    def player(title: str, wave: np.ndarray | None, result: Result | None) -> _Player:
         if wave is None:
-            return None
+            return _Player(title, [])
         axes.images[0].remove()
         drawing.draw_spectrogram(axes, wave, rate, top_db)
         picture = drawing.picture(figure, "jpeg", dpi=150, pil_kwargs={"quality": 85})
-        facts = [
-            f"{definition.title} {definition.show(result.scores[metric].values[example.clip])}"
+        values = (
+            {} if result is None else {k: x.values[example.clip] for k, x in result.scores.items()}
+        )
+        scores = [
+            f"{definition.title} {definition.show(values[metric])}"
             for metric, definition in report.definitions.items()
-            if result and metric in result.scores
+            if values.get(metric) is not None
         ]
-        return _Take(facts, _data_url("image/jpeg", picture), _audio(wave, rate))
+        return _Player(title, scores, _data_url("image/jpeg", picture), _audio(wave, rate))
 
     original = next((result for result in report.results if result.is_original), None)
-    takes = [take(example.reference, original)]
-    takes += [take(example.decoded[column], report.results[column]) for column in columns]
-    return _GridRow(report.clips[example.clip], len(example.reference) / rate, takes)
+    players = [player("Original", example.reference, original)]
+    for index in shown:
+        result = report.results[index]
+        players.append(player(tables.result_title(result), example.decoded[index], result))
+    return _ExampleView(report.clips[example.clip], len(example.reference) / rate, players)
 
 
 def render(report: ReportData) -> str:
-    # Versions of a model end up next to each other, and the fullest next to the original.
-    columns = [i for i, result in enumerate(report.results) if not result.is_original]
-    columns = [i for i in columns if any(x.decoded[i] is not None for x in report.examples)]
-    columns.sort(key=lambda i: -(report.results[i].bitrate or 0))
-    of_codes = any(s.by_codebook for result in report.results for s in result.scores.values())
+    """The whole page."""
+    with_audio = [
+        index
+        for index, result in enumerate(report.results)
+        if not result.is_original and any(x.decoded[index] is not None for x in report.examples)
+    ]
+    plots_quality = len(report.results) > 1 and plots.metrics_with_means(report)
+    plots_codebooks = plots.metrics_by_codebook(report)
     return pages.render_html(
         "evaluation.html",
         source=report.source,
         headline=tables.headline(report),
         quality=tables.quality(report),
-        quality_chart=_chart(plots.plot_quality(report)) if len(report.results) > 1 else None,
-        codebook_chart=_chart(plots.plot_by_codebook(report)) if of_codes else None,
+        quality_chart=_chart(plots.plot_quality(report)) if plots_quality else None,
+        codebook_chart=_chart(plots.plot_by_codebook(report)) if plots_codebooks else None,
         differences=tables.differences(report),
-        grid_titles=["Original", *(tables.row_title(report.results[i]) for i in columns)],
-        grid=[_grid_row(report, example, columns) for example in report.examples if columns],
+        examples=[_example_view(report, x, with_audio) for x in report.examples if with_audio],
         usage=tables.usage(report),
         usage_chart=_chart(plots.plot_codebook_use(report)) if report.models else None,
         details=[*tables.agreements(report), tables.methods(report), tables.models(report)],
         failures=report.failures,
+    )
+
+
+def render_for_notebook(report: ReportData) -> str:
+    """The scores and their differences, with the tables by codebook folded away below them."""
+    return pages.render_html(
+        "evaluation_notebook.html",
+        headline=tables.headline(report),
+        shown=[tables.quality(report), tables.differences(report)],
+        folded=[tables.usage(report), *tables.agreements(report), tables.methods(report)],
     )

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from codeclab.display.escaping import printable
 from codeclab.errors import CodeclabError
-from codeclab.evaluation.records import ORIGINAL, ReportData
+from codeclab.evaluation.records import ORIGINAL, ReportData, Result
 from codeclab.evaluation.report import drawing
 from codeclab.evaluation.report.usage import codebook_use
 from codeclab.formats import audio as audio_io
@@ -35,8 +35,15 @@ def plot_clip(
 ) -> "Figure":
     """A clip's waveform, spectrogram and codes on one time axis.
 
-    `audio` is a path, or an array with its `sample_rate`. Codes that do not record their frame
-    rate are spread over the whole clip.
+    Args:
+        audio: A path, or an array of samples.
+        codes: The clip's codes [frames, codebooks]. If they do not record their frame rate, they
+            are spread over the whole clip.
+        sample_rate: Of an array, in Hz.
+        title: Shown above the panels.
+
+    Raises:
+        CodeclabError: If the audio cannot be read, or the codes are of another length.
     """
     wave, rate = _read(audio, sample_rate)
     seconds = len(wave) / rate
@@ -95,8 +102,9 @@ def plot_codebook_use(
 ) -> "Figure":
     """Each codebook's share of entries in use, and its perplexity.
 
-    Takes a report, a corpus, one clip's codes or a list of them. `codebook_size` is for codes
-    that do not record it.
+    Args:
+        codes: A report, a corpus, one clip's codes [frames, codebooks], or a list of such codes.
+        codebook_size: The number of entries, for codes that do not record it.
 
     Raises:
         CodeclabError: If there are no codes, or they lie outside their codebooks.
@@ -152,14 +160,22 @@ def _counts(codes: Any, size: int | None) -> tuple[Iterable[np.ndarray], tuple[i
 def plot_quality(report: ReportData) -> "Figure":
     """Each metric's means, with their 95% intervals as error bars.
 
-    They are drawn against bitrate, with a line for each system. If some system has no bitrate,
-    the results stand side by side instead. A dashed line is the originals' score.
+    They are drawn against bitrate, with a line for each system. If some system has no bitrate, or
+    all have the same, the results stand side by side. A dashed line is the originals' score. A
+    metric is left out if it has no score, or the same score for every result while others differ.
+
+    Raises:
+        CodeclabError: If no metric has a score.
     """
+    metrics = metrics_with_means(report)
+    if not metrics:
+        raise CodeclabError("report: has no score to plot; print it to see the causes")
     results = [result for result in report.results if not result.is_original]
-    by_bitrate = all(result.bitrate for result in results)
-    places = np.array([(r.bitrate or 0) / 1000 if by_bitrate else i for i, r in enumerate(results)])
     names = list(dict.fromkeys(result.model for result in results))
-    figure, panels = _panels(report, report.metrics)
+    bitrates = [result.bitrate for result in results]
+    by_bitrate = all(bitrates) and (len(results) == 1 or len(set(bitrates)) > 1)
+    places = np.array(bitrates, float) / 1000 if by_bitrate else np.arange(len(results))
+    figure, panels = _panels(report, metrics)
     for metric, axes in panels.items():
         scores = [result.score(metric) for result in results]
         means = np.array([score.mean for score in scores], float)
@@ -175,24 +191,46 @@ def plot_quality(report: ReportData) -> "Figure":
             axes.set_xscale("log", base=2)
             axes.set(xlim=(min(places) / 1.5, max(places) * 1.5), xlabel="kbit/s")
             axes.xaxis.set_major_formatter("{x:g}")
-        else:  # the legend names the systems
+            continue
+        # The legend names the systems, so the axis need only tell their codebooks apart.
+        axes.set(xlim=(-0.5, len(places) - 0.5), xticks=[])
+        if len({result.codebooks for result in results} - {None}) > 1:
             axes.set_xticks(places, [str(result.codebooks or "") for result in results])
-            axes.set(xlim=(-0.5, len(places) - 0.5), xlabel="codebooks" * bool(report.models))
+            axes.set_xlabel("codebooks")
     lines = max((axes.lines for axes in figure.axes), key=len)
     drawing.name_lines(figure, lines, [*names, ORIGINAL][: len(lines)])
     return figure
+
+
+def metrics_with_means(report: ReportData) -> list[str]:
+    """The metrics that `plot_quality` draws."""
+    results = [result for result in report.results if not result.is_original]
+    means = {name: {result.score(name).mean for result in results} for name in report.metrics}
+    scored = [name for name in report.metrics if means[name] != {None}]
+    return [name for name in scored if len(means[name]) > 1] or scored
+
+
+def metrics_by_codebook(report: ReportData) -> list[str]:
+    """The metrics that `plot_by_codebook` draws."""
+    return [x for x in report.metrics if any(_has_codebook_scores(r, x) for r in report.results)]
+
+
+def _has_codebook_scores(result: Result, metric: str) -> bool:
+    return any(value is not None for value in result.score(metric).by_codebook or [])
 
 
 def plot_by_codebook(report: ReportData) -> "Figure":
     """Each metric of codes for each codebook alone, with a line for each tokenizer.
 
     Raises:
-        CodeclabError: If the report has no metric of codes.
+        CodeclabError: If no metric of codes has a score.
     """
-    results = [r for r in report.results if any(s.by_codebook for s in r.scores.values())]
-    metrics = [m for m in report.metrics if any(r.score(m).by_codebook for r in results)]
+    metrics = metrics_by_codebook(report)
     if not metrics:
-        raise CodeclabError("report: has no metric of codes; evaluate with one, such as stability")
+        raise CodeclabError(
+            "report: has no score of a metric of codes; evaluate with one, such as stability"
+        )
+    results = [r for r in report.results if any(_has_codebook_scores(r, x) for x in metrics)]
     figure, panels = _panels(report, metrics)
     for metric, axes in panels.items():
         for index, result in enumerate(results):
@@ -205,7 +243,7 @@ def plot_by_codebook(report: ReportData) -> "Figure":
 
 
 def _panels(report: ReportData, metrics: list[str]) -> tuple["Figure", dict[str, "Axes"]]:
-    """A titled panel for each metric. All share their x axis."""
+    """A figure with a titled panel for each metric. All panels share their x axis."""
     columns = 2 if len(metrics) == 4 else min(len(metrics), 3)
     rows = math.ceil(len(metrics) / columns)
     figure = drawing.new_figure(10, 0.6 + 2.8 * rows)
@@ -218,7 +256,4 @@ def _panels(report: ReportData, metrics: list[str]) -> tuple["Figure", dict[str,
         )
         axes.ticklabel_format(axis="y", useOffset=False)
         axes.grid(alpha=0.3)
-        if all(result.score(metric).mean is None for result in report.results):
-            axes.text(0.5, 0.5, "no score", ha="center", transform=axes.transAxes)
-            axes.set_yticks([])
     return figure, dict(zip(metrics, figure.axes, strict=True))

@@ -9,29 +9,31 @@ import msgspec
 
 from codeclab.errors import CodeclabError, one_line
 from codeclab.evaluation.metrics.base import define
-from codeclab.evaluation.metrics.registry import METRICS
+from codeclab.evaluation.metrics.registry import BUILT_IN, MetricOptions
 from codeclab.evaluation.records import ReportData
 from codeclab.evaluation.report import exports, page, tables, text
 from codeclab.evaluation.report.means import summarise
 from codeclab.formats.provenance import check_version
 from codeclab.storage.files import PathLike, atomic_write, read_json_object
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Report(ReportData):
-    """Made by `evaluate`. Printing it gives its tables."""
+    """The result of `evaluate`. It prints as tables, and a notebook shows it as tables."""
 
     def __repr__(self) -> str:
         return text.render(self)
 
-    def summary(self, *, intervals: bool = True) -> list[dict[str, str | float | None]]:
-        """A flat row for each result, as `pandas.DataFrame` takes.
+    def _repr_html_(self) -> str:
+        return page.render_for_notebook(self)
 
-        A row has the means, their counts and intervals, the paired differences, and the lag. With
-        `intervals=False` it has only the means and their counts.
+    def summary(self) -> list[dict[str, str | float | None]]:
+        """A flat dict for each result, as `pandas.DataFrame` takes.
+
+        Each has the means, their counts and intervals, the paired differences, and the lag.
         """
-        return tables.flat_rows(self, intervals)
+        return tables.summary(self)
 
     def save(self, path: PathLike) -> None:
         """Write the report atomically, in the format that the suffix names.
@@ -63,8 +65,8 @@ class Report(ReportData):
             if stored["format_version"] == 1:  # it has no intervals, lags or package versions
                 report.results[:] = summarise(report.results)
                 for name in report.metrics:
-                    definition = define(METRICS[name], report.sample_rate)
-                    report.definitions[name] = dataclasses.replace(definition, version=None)
+                    now = define(BUILT_IN[name].load(MetricOptions()), report.sample_rate)
+                    report.definitions[name] = dataclasses.replace(now, version=None, worst=None)
             if list(report.definitions) != report.metrics:
                 raise KeyError("definitions")
         except (KeyError, TypeError, msgspec.ValidationError) as error:

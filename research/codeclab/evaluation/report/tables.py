@@ -1,4 +1,4 @@
-"""A report's numbers as tables of plain text, which each format then sets in its own way."""
+"""A report's numbers as tables of plain text, which each output format then lays out."""
 
 import collections
 import itertools
@@ -35,7 +35,7 @@ def headline(report: ReportData) -> str:
     )
 
 
-def row_title(result: Result) -> str:
+def result_title(result: Result) -> str:
     if result.codebooks is None:
         return result.model
     return f"{result.model}, {counted(result.codebooks, 'codebook')}"
@@ -87,11 +87,13 @@ def quality(report: ReportData) -> Table:
         )
     if unscored := _unscored_notes(report):
         notes += [f"(n): the mean is of n clips, out of {len(report.clips):,}.", *unscored]
-    return Table("Quality", head, rows, [*notes, *_lag_notes(report)], best=best)
+    return Table(
+        "Quality", head, rows, [*notes, *_failure_notes(report), *_lag_notes(report)], best=best
+    )
 
 
 def _best_rows(report: ReportData, metric: str) -> list[int]:
-    """Among the systems, if there are several. Means that are shown alike are equally good."""
+    """The rows with the best mean, if several have one. Means that round alike are a tie."""
     definition = report.definitions[metric]
     shown = {
         row: float(definition.show(mean))
@@ -105,7 +107,7 @@ def _best_rows(report: ReportData, metric: str) -> list[int]:
 
 
 def _unscored_notes(report: ReportData) -> list[str]:
-    """A note names the systems at fault, unless all are."""
+    """Why clips have no score. A note names the systems that it concerns, unless it is all."""
     titles = collections.defaultdict(list)
     for metric, definition in report.definitions.items():
         gaps = [(r.model, r.scores[metric].unscored) for r in report.results if metric in r.scores]
@@ -116,6 +118,19 @@ def _unscored_notes(report: ReportData) -> list[str]:
             whose = f" of {names}" if len(counts) < len(gaps) else ""
             titles[f"{clips}{whose}, as {cause}"].append(definition.title)
     return [f"No score for {why}: {', '.join(names)}." for why, names in titles.items()]
+
+
+def _failure_notes(report: ReportData) -> Iterator[str]:
+    for result in report.results:
+        titles_by_count = collections.defaultdict(list)
+        for metric, score in result.scores.items():
+            if score.failed:
+                titles_by_count[score.failed].append(report.definitions[metric].title)
+        for count, titles in titles_by_count.items():
+            yield (
+                f"{result_title(result)} gave silent or unusable audio for "
+                f"{counted(count, 'clip')}, scored as the worst: {', '.join(titles)}."
+            )
 
 
 def _lag_notes(report: ReportData) -> Iterator[str]:
@@ -133,7 +148,7 @@ def _lag_notes(report: ReportData) -> Iterator[str]:
 
 
 def differences(report: ReportData) -> Table:
-    """Each row less its baseline. It has no rows if there is nothing to compare."""
+    """Each result minus its baseline. The table has no rows if there is nothing to compare."""
 
     def cell(metric: str, result: Result) -> str:
         difference = result.score(metric).difference
@@ -145,49 +160,57 @@ def differences(report: ReportData) -> Table:
         count = f" ({difference.clips:,})" if difference.clips < len(report.clips) else ""
         return definition.show(difference.mean, "+") + _margin(definition, interval) + star + count
 
+    has_bitrates = any(result.bitrate for result in report.results)
+
+    def names(result: Result) -> list[str]:
+        return [result_title(result), *[_number(result.bitrate)] * has_bitrates]
+
     rows = [
         [
-            row_title(result),
-            row_title(report.results[result.baseline]),
+            *names(result),
+            *names(report.results[result.baseline]),
             *(cell(metric, result) for metric in report.metrics),
         ]
         for result in report.results
         if result.baseline is not None
     ]
-    head = ["model", "minus", *(report.definitions[metric].title for metric in report.metrics)]
+    head = ["model", "bit/s", "minus", "bit/s"] if has_bitrates else ["model", "minus"]
+    head += [report.definitions[metric].title for metric in report.metrics]
     note = "Paired by clip. *: the 95% interval does not include 0."
     return Table("Differences from the first system", head, rows, [note])
 
 
-def flat_rows(report: ReportData, intervals: bool) -> list[dict[str, str | float | None]]:
-    """The results unrounded, under the same keys in every row."""
-    rows = []
-    for result in report.results:
-        row: dict[str, str | float | None] = {
-            "model": result.model,
-            "codebooks": result.codebooks,
-            "bitrate": result.bitrate,
-        }
-        scores = {m: result.score(m) for m in report.metrics}
-        row |= {name: score.mean for name, score in scores.items()}
-        row |= {f"{name}_scored": score.scored for name, score in scores.items()}
-        if intervals:
-            row["seeds"] = result.seeds
-            row["missing"] = result.missing
-            row["lag_ms"] = result.lag.median * 1000 if result.lag else None
-            row["lag_removed_ms"] = result.lag.removed * 1000 if result.lag else None
-            baseline = result.baseline
-            row["baseline"] = None if baseline is None else row_title(report.results[baseline])
-            for name, score in scores.items():
-                row[f"{name}_low"], row[f"{name}_high"] = score.interval or (None, None)
-                row[f"{name}_sd"] = statistics.stdev(score.seeds) if score.seeds else None
-                gap = score.difference
-                low, high = gap.interval if gap and gap.interval else (None, None)
-                row[f"{name}_difference"] = gap.mean if gap else None
-                row[f"{name}_difference_low"] = low
-                row[f"{name}_difference_high"] = high
-        rows.append(row)
-    return rows
+def summary(report: ReportData) -> list[dict[str, str | float | None]]:
+    """The results unrounded, as dicts that all have the same keys."""
+    return [_summary_of(report, result) for result in report.results]
+
+
+def _summary_of(report: ReportData, result: Result) -> dict[str, str | float | None]:
+    scores = {name: result.score(name) for name in report.metrics}
+    baseline = None if result.baseline is None else report.results[result.baseline]
+    found: dict[str, str | float | None] = {
+        "model": result.model,
+        "codebooks": result.codebooks,
+        "bitrate": result.bitrate,
+        **{name: score.mean for name, score in scores.items()},
+        **{f"{name}_scored": score.scored for name, score in scores.items()},
+        "seeds": result.seeds,
+        "missing": result.missing,
+        "lag_ms": result.lag.median * 1000 if result.lag else None,
+        "lag_removed_ms": result.lag.removed * 1000 if result.lag else None,
+        "baseline": result_title(baseline) if baseline else None,
+        "baseline_bitrate": baseline.bitrate if baseline else None,
+    }
+    for name, score in scores.items():
+        gap = score.difference
+        gap_low, gap_high = gap.interval if gap and gap.interval else (None, None)
+        found[f"{name}_low"], found[f"{name}_high"] = score.interval or (None, None)
+        found[f"{name}_sd"] = statistics.stdev(score.seeds) if score.seeds else None
+        found[f"{name}_difference"] = gap.mean if gap else None
+        found[f"{name}_difference_low"] = gap_low
+        found[f"{name}_difference_high"] = gap_high
+        found[f"{name}_failed"] = score.failed
+    return found
 
 
 def methods(report: ReportData) -> Table:
@@ -195,6 +218,7 @@ def methods(report: ReportData) -> Table:
         [
             definition.title,
             "higher" if definition.higher_is_better else "lower",
+            "-" if definition.worst is None else f"{definition.worst:g}",
             "ratio of totals" if definition.pooled else "mean",
             " to ".join(map(_number, definition.band)),
             " ".join(filter(None, (definition.package, definition.version))) or "-",
@@ -202,7 +226,8 @@ def methods(report: ReportData) -> Table:
         ]
         for definition in report.definitions.values()
     ]
-    return Table("Metrics", ["metric", "better", "of clips", "Hz", "package", "model"], rows, [])
+    head = ["metric", "better", "worst", "of clips", "Hz", "package", "model"]
+    return Table("Metrics", head, rows, [])
 
 
 def models(report: ReportData) -> Table:
@@ -236,7 +261,7 @@ def usage(report: ReportData) -> Table:
 
 
 def _share(share: float) -> str:
-    """100% means that no code differs."""
+    """A percentage that reads 100% only if no code differs."""
     return f"{share if share == 1 else min(share, 0.9999):.2%}"
 
 

@@ -8,11 +8,11 @@ from codeclab.evaluation.report.tables import Table
 _WIDTH = 120  # a wider table goes on in a further block
 
 
-def _set(table: Table) -> str:
+def _as_text(table: Table) -> str:
     import pandas  # which is slow to import
 
     rows = [list(map(printable, row)) for row in (table.head, *table.rows)]
-    labels = [0, 1] if rows[0][1:2] == ["codebooks"] else [0]  # which each block repeats
+    labels = [0, 1] if rows[0][1] in ("codebooks", "bit/s") else [0]  # which each block repeats
     frame = pandas.DataFrame(rows).set_index(labels)
     with pandas.option_context("display.unicode.east_asian_width", True):
         lines = frame.to_string(
@@ -23,11 +23,12 @@ def _set(table: Table) -> str:
 
 
 def render(report: ReportData) -> str:
-    """Quality comes last, where it stays in view."""
+    """All the tables. The scores come last, where they stay in view in a terminal."""
     shown = (
         tables.usage(report),
         *tables.agreements(report),
         tables.differences(report),
         tables.quality(report),
     )
-    return "\n\n".join([printable(tables.headline(report)), *(_set(t) for t in shown if t.rows)])
+    tables_as_text = [_as_text(table) for table in shown if table.rows]
+    return "\n\n".join([printable(tables.headline(report)), *tables_as_text])

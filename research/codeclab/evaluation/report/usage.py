@@ -19,17 +19,21 @@ def codebook_use(counts: Iterable[np.ndarray], sizes: Iterable[int]) -> list[tup
 
 
 class CodeCounter:
-    """Counts a tokenizer's codes, and those that equal the codes of an `earlier` version of it."""
+    """Counts a tokenizer's codes, and how many equal those of another version of the model.
+
+    That version is the first of the `earlier` counters whose codes have the same format.
+    """
 
     def __init__(
         self, name: str, facts: Provenance, codebooks: int, earlier: Sequence["CodeCounter"]
     ) -> None:
         self._name = name
         self._facts = facts
-        # What versions of one model share. Rounded weights have a digest of their own.
+        # The weights' digest is left out, since a version with rounded weights has another.
         sizes = facts.codebook_size, facts.codebook_sizes, facts.levels
-        self._layout = facts.architecture, facts.sample_rate, facts.hop, sizes
-        self._baseline = next((other for other in earlier if other._layout == self._layout), None)
+        self._code_format = facts.architecture, facts.sample_rate, facts.hop, sizes
+        alike = (other for other in earlier if other._code_format == self._code_format)
+        self._baseline = next(alike, None)
         # Not arrays, since a binary quantizer's codebook may have billions of entries.
         self._uses = [collections.Counter[int]() for _ in range(codebooks)]
         self._shared = min(codebooks, len(self._baseline._uses)) if self._baseline else 0
@@ -37,7 +41,7 @@ class CodeCounter:
         self._latest: Sequence[np.ndarray] = []
 
     def add(self, clips: Sequence[np.ndarray]) -> None:
-        """A batch's codes, after the earlier version has had the same batch."""
+        """Count a batch's codes. The earlier counters must have had the same batch already."""
         self._latest = clips
         for uses, book in zip(self._uses, np.concatenate(clips).T, strict=True):
             uses.update(book.tolist())

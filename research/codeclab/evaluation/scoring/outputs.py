@@ -1,4 +1,4 @@
-"""Where an evaluation writes. All of it is checked before the work begins."""
+"""The files and folders that an evaluation writes. They are checked before the work begins."""
 
 import contextlib
 import os
@@ -8,8 +8,8 @@ from pathlib import Path
 from codeclab.errors import CodeclabError
 from codeclab.evaluation.cache import ScoreCache, digest
 from codeclab.evaluation.inputs.matching import file_name
+from codeclab.evaluation.inputs.systems import OperatingPoint
 from codeclab.evaluation.report.report import SUFFIXES, Report
-from codeclab.evaluation.scoring.table import Row
 from codeclab.storage.files import PathLike, cache_dir, check_not_inputs, check_writable, read_head
 
 _PAGE_TITLE = b"<title>Evaluation of "
@@ -39,7 +39,7 @@ def check_report_files(files: Sequence[Path], inputs: Iterable[PathLike]) -> Non
 
 
 def _is_replaceable(file: Path) -> bool:
-    """A table is written only under the name that the user gave. The other two come unasked."""
+    """A table may replace any file, since the user named it. JSON and HTML replace only ours."""
     with contextlib.suppress(CodeclabError):
         if file.suffix.lower() == ".json":
             return bool(Report.load(file))
@@ -52,11 +52,15 @@ def _is_replaceable(file: Path) -> bool:
 
 
 def audio_folders(
-    root: PathLike, rows: Sequence[Row], inputs: Iterable[PathLike]
-) -> dict[Row, Path]:
-    """Makes a folder under `root` for each row. None may hold what is read, or others' files."""
-    folders = {row: Path(root).expanduser() / file_name(row.title) for row in rows}
-    if len({folder.name.casefold() for folder in folders.values()}) < len(rows):
+    root: PathLike, points: Sequence[OperatingPoint], inputs: Iterable[PathLike]
+) -> dict[OperatingPoint, Path]:
+    """Make a folder under `root` for each point's audio.
+
+    Raises:
+        CodeclabError: If a folder overlaps one of the `inputs`, or holds files that are not ours.
+    """
+    folders = {point: Path(root).expanduser() / file_name(point.title) for point in points}
+    if len({folder.name.casefold() for folder in folders.values()}) < len(points):
         raise CodeclabError(f"{root}: two systems would share a folder; give them other names")
     sources = [Path(path).expanduser().resolve() for path in inputs]
     for folder in folders.values():
@@ -76,13 +80,13 @@ def audio_folders(
 
 @contextlib.contextmanager
 def score_cache(files: Sequence[Path], identity: Sequence[str]) -> Iterator[ScoreCache]:
-    """Beside the report, or else in the cache folder. It is deleted unless the block raises."""
+    """The run's cache, beside the report or else in the cache folder. Success deletes it."""
     if files:
         cache = ScoreCache(files[0].with_suffix(".partial.sqlite"))
     else:
         try:
             cache = ScoreCache(cache_dir() / "evaluations" / f"{digest(identity)[:24]}.sqlite")
-        except (CodeclabError, RuntimeError):  # a read-only home or none, or a twin that is running
+        except (CodeclabError, RuntimeError):  # no writable home, or the same run is under way
             cache = ScoreCache(None)
     try:
         with contextlib.closing(cache):

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 
 from codeclab.errors import CodeclabError
-from codeclab.evaluation.metrics.base import Metric, Outcome, Pair, apply
+from codeclab.evaluation.metrics.base import Metric
+from codeclab.evaluation.metrics.outcomes import Outcome, Pair, score_audio
 
 Receiver = Callable[[list[Outcome]], None]
-_SECONDS_BEFORE_PROCESSES = 120  # of audio, over all metrics: less is done before they would start
+# Seconds of audio, summed over the metrics. Scoring less takes no longer than starting processes.
+_SECONDS_BEFORE_PROCESSES = 120
 _QUEUED_BATCHES = 8
-_IDLE_SECONDS = 300  # after which a process ends, so that none outlives a killed parent for long
+_IDLE_SECONDS = 300  # an idle process then ends, so that none long outlives a killed parent
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
@@ -22,7 +24,7 @@ _NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
 
 class Workers:
-    """Scores batches of clips, and hands each batch's outcomes over in the caller's thread."""
+    """Scores batches of clips, and passes each batch's outcomes to a callback in this thread."""
 
     def __init__(self, processes: int) -> None:
         # A worker of a multiprocessing.Pool may not have children.
@@ -34,7 +36,7 @@ class Workers:
     def score(self, metric: Metric, pairs: Sequence[Pair], rate: int, receive: Receiver) -> None:
         self._seconds += metric.parallel * sum(len(pair.reference) for pair in pairs) / rate
         if not metric.parallel or self._processes == 1 or self._seconds < _SECONDS_BEFORE_PROCESSES:
-            receive(apply(metric, rate, pairs))
+            receive(score_audio(metric, rate, pairs))
             return
         import loky  # unlike the standard library's processes, these do not rerun the user's script
 
@@ -45,7 +47,7 @@ class Workers:
             initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is for the parent
             env=_ONE_THREAD | _NO_RESTARTS,
         )
-        score_one = functools.partial(apply, metric, rate)
+        score_one = functools.partial(score_audio, metric, rate)
         self._queue.append((self._pool.map(score_one, [[pair] for pair in pairs]), receive))
         self.collect(leave=_QUEUED_BATCHES)
 

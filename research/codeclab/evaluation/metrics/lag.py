@@ -1,4 +1,4 @@
-"""How late decoded audio comes, and moving it back."""
+"""Measuring and removing the lag of decoded audio."""
 
 import statistics
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ import numpy as np
 
 from codeclab.evaluation.records import Lag
 
-_LONGEST_LAG_SECONDS = 0.5
-_HEARD_SECONDS = 30  # of a long clip
+LONGEST_SECONDS = 0.5
+_COMPARED_SECONDS = 30  # from the start of a long clip
 _LEAST_WAVE_MATCH = 0.7
 _LEAST_ENVELOPE_MATCH = 0.7
 _ENVELOPE_SECONDS = 0.02
@@ -20,10 +20,10 @@ _AGREEING_WITHIN = 0.25  # of the median
 def measure(reference: np.ndarray, decoded: np.ndarray, rate: int) -> float | None:
     """Seconds by which `decoded` is late, or None if the two are too unlike to tell.
 
-    A codec that keeps the waveform is placed to the sample. A vocoder does not, so it is placed by
-    its loudness over time.
+    Correlating the waveforms gives the lag to the sample. A vocoder keeps no waveform, so its lag
+    comes from correlating the amplitude envelopes.
     """
-    pair = [wave[: _HEARD_SECONDS * rate].astype(np.float64) for wave in (reference, decoded)]
+    pair = [wave[: _COMPARED_SECONDS * rate].astype(np.float64) for wave in (reference, decoded)]
     if min(map(len, pair)) < 10 * _ENVELOPE_SECONDS * rate:
         return None
     lags, matches = _correlate(pair[0], pair[1], rate)
@@ -45,7 +45,7 @@ def _correlate(a: np.ndarray, b: np.ndarray, rate: int) -> tuple[np.ndarray, np.
     a = a - a.mean()
     b = b - b.mean()
     lags = signal.correlation_lags(len(b), len(a)) / rate
-    near = np.abs(lags) <= _LONGEST_LAG_SECONDS
+    near = np.abs(lags) <= LONGEST_SECONDS
     scale = np.sqrt(np.square(a).sum() * np.square(b).sum()) or 1.0
     return lags[near], signal.correlate(b, a, method="fft")[near] / scale
 
@@ -62,7 +62,7 @@ def agrees(seconds: float, median: float) -> bool:
 
 
 def summarise(values: Sequence[float | None], removed: float = 0.0) -> Lag | None:
-    """A system's lag from those of its clips."""
+    """A system's lag, from the lags of its clips. None if no clip has one."""
     known = [value for value in values if value is not None]
     if not known:
         return None
@@ -83,6 +83,6 @@ def remove(wave: np.ndarray, rate: int, seconds: float) -> np.ndarray:
 
 
 def overlap(reference: int, decoded: int, rate: int, seconds: float) -> slice:
-    """Given the two lengths after `remove`, the samples that the lag has not cut off."""
+    """The samples to compare: all but those lost with the lag. The lengths are after `remove`."""
     samples = round(seconds * rate)
     return slice(max(-samples, 0), max(decoded, reference - max(samples, 0)))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from codeclab.evaluation import evaluate
-from codeclab.evaluation.scoring import lag
+from codeclab.evaluation.metrics import lag
 from tests.evaluation.helpers import clips_in, late, noisy, speech, write
 
 WAVE = speech()[8000:32000]
