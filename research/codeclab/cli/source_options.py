@@ -49,6 +49,11 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         help="what the word times of a segment count from (default: the one that they fit)",
     )
     group.add_argument(
+        "--drop-times",
+        metavar="NAMES",
+        help="columns whose times are not to be used; they are empty in cut or trimmed rows",
+    )
+    group.add_argument(
         "--subtitles",
         metavar="LANGUAGE",
         help="which subtitles to read where a recording has several, such as en for talk.en.vtt",

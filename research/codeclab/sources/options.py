@@ -35,7 +35,6 @@ ALLOWANCES = {
     "over-range": "samples a hundred times full scale",
     "gaps": "timestamps that skip",
     "extra-bytes": "more in an audio file than its header declares",
-    "unread-times": "word times in an unknown form, or past the audio's end",
 }
 
 
@@ -61,6 +60,7 @@ class SourceOptions:
     time_unit: str | None = None  # one of `TIME_UNITS`; by default seconds, if they look so
     allow: str | Sequence[str] | None = None  # some of `ALLOWANCES`: "gaps,unused-files"
     word_times_from: str | None = None  # one of `TIME_ORIGINS`; by default, the one that fits
+    drop_times: str | Sequence[str] | None = None  # columns whose times are not to be used
     subtitles: str | None = None  # the language to read, where a recording has several: "en"
 
     def __post_init__(self) -> None:

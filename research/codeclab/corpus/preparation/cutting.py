@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codeclab.corpus.preparation import pauses
+from codeclab.corpus.preparation import levels, pauses
 from codeclab.corpus.preparation.options import Fields
 from codeclab.corpus.preparation.words import Transcript
+from codeclab.sources.words import Word
+from codeclab.sources.words.slicing import Window
 
 # Gives blocks [samples], or [samples, 2] for two channels, from the start each time it is called.
 # So a long recording is never held whole.
@@ -27,6 +29,20 @@ class Cut(NamedTuple):
     ends_in_speech: bool = False  # no pause was found for the cut at its end
 
 
+class _Part(NamedTuple):
+    """The audio between two cuts, before it is trimmed."""
+
+    first: int
+    audio: ReadBlocks
+    start: float  # the cut before it, in seconds; -inf for the first part
+    stop: float  # the cut after it; inf for the last
+    ends_in_speech: bool = False
+
+    @property
+    def is_divided(self) -> bool:
+        return (self.start, self.stop) != (-math.inf, math.inf)
+
+
 def held(samples: np.ndarray) -> ReadBlocks:
     return lambda: [samples]
 
@@ -34,23 +50,35 @@ def held(samples: np.ndarray) -> ReadBlocks:
 def cut_and_trim(
     audio: ReadBlocks, rate: int, transcript: Transcript, max_seconds: float | None, *, trim: bool
 ) -> Iterator[Cut]:
-    """The parts in order. With `trim`, one that is all silence is left out."""
-    for first, part, stop in _cut(audio, rate, transcript, max_seconds):
-        start, samples = first / rate, sum(map(len, part()))
+    """The parts of a row in order. With `trim`, one that is all silence is left out.
+
+    Raises:
+        CodeclabError: If the row's word times lie past the end of its audio.
+    """
+    for part in _parts(audio, rate, transcript, max_seconds):
         if trim:
-            kept = pauses.without_silence(part(), rate, transcript.spans(start, stop))
-            if not (kept := range(samples)[kept.start : kept.stop]):
-                continue
-            first, samples, part = first + kept.start, len(kept), _sliced(part, kept)
-        fields = transcript.of_piece(start, stop, first / rate)
-        yield Cut(first, samples, part, fields, is_divided=(start, stop) != (0, math.inf))
+            kept = _without_silence(part, rate, transcript.words_between(part.start, part.stop))
+        else:
+            kept = range(sum(map(len, part.audio())))
+        if not kept:
+            continue
+        first = part.first + kept.start
+        window = Window(part.start, part.stop, first / rate, (first + len(kept)) / rate)
+        fields = transcript.of_piece(window)
+        yield Cut(
+            first,
+            len(kept),
+            _sliced(part.audio, kept) if trim else part.audio,
+            fields,
+            part.is_divided,
+            transcript.has_lost_text(fields),
+            part.ends_in_speech,
+        )
 
 
-def _cut(
+def _parts(
     audio: ReadBlocks, rate: int, transcript: Transcript, max_seconds: float | None
-) -> Iterator[tuple[int, ReadBlocks, float]]:
-    """Each part's first sample, its audio, and the second at which the next part starts."""
-
+) -> Iterator[_Part]:
     def checked() -> Iterator[np.ndarray]:
         samples = 0
         for block in audio():
@@ -59,14 +87,22 @@ def _cut(
         transcript.check_length(samples / rate)
 
     if max_seconds is None:
-        yield 0, checked, math.inf
+        yield _Part(0, checked, -math.inf, math.inf)
         return
-    pieces = pauses.cut_at_pauses(checked(), rate, max_seconds, transcript.spans())
-    first, samples = next(pieces)
-    for following, following_samples in pieces:
-        yield first, held(samples), following / rate
-        first, samples = following, following_samples
-    yield first, held(samples), math.inf
+    for piece in pauses.cut_at_pauses(checked(), rate, max_seconds, transcript.gaps()):
+        start = piece.first / rate if piece.first else -math.inf
+        stop = math.inf if piece.is_last else (piece.first + len(piece.audio)) / rate
+        yield _Part(piece.first, held(piece.audio), start, stop, piece.ends_in_speech)
+
+
+def _without_silence(part: _Part, rate: int, words: list[Word]) -> range:
+    """The part's samples to keep. They include each timed word, however soft it is."""
+    profile = levels.profile_of(part.audio(), rate)
+    if part.is_divided and not words and levels.is_room_tone(profile.powers):
+        return range(0)  # a long pause of the recording
+    zero = part.first / rate
+    sure = (word for word in words if word.is_timed and not word.is_cue)
+    return pauses.without_silence(profile, rate, [(w.start - zero, w.end - zero) for w in sure])
 
 
 def _sliced(audio: ReadBlocks, kept: range) -> ReadBlocks:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,22 @@ _CLIPPED = 0.99  # resampling and lossy codecs leave a clipped peak only near fu
 _HIGHEST_PEAK_DB = -1.0
 _RELATIVE_GATE_DB = 10
 _OFFSET_DB = -0.691  # cancels the K-weighting's gain at 997 Hz
+_SHELF_HZ = 1681.974450955533
+_HOPS_A_SECOND = 100
+_LONGEST_CLICK = 4  # hops
+_STEADY_WINDOW = 10  # hops
+_STEADY_DB = 6  # the level of speech varies by more, even in noise as loud as itself
+_ROOM_TONE_DB = -50.0  # steady sound below this counts as silence
+_NEVER_RAISED_DB = -40.0  # and below this, it gets no gain
+_DIGITAL_SILENCE_DB = -100.0
 
 
 def decibels(power: float) -> float:
     return max(10 * math.log10(power), _FLOOR_DB) if power > 0 else _FLOOR_DB
+
+
+def power_of(level_db: float) -> float:
+    return 10 ** (level_db / 10)
 
 
 class Levels:
@@ -43,19 +56,76 @@ class Levels:
         return round(self.peak, 6), round(level, 2), self._clipped / count
 
 
-def hop_powers(blocks: Iterable[np.ndarray], hop: int) -> np.ndarray:
-    """The mean square of every `hop` samples, summed over channels. The last hop may be shorter."""
-    powers, rest = [], None
+def _hops(blocks: Iterable[np.ndarray], hop: int) -> Iterator[np.ndarray]:
+    """The audio as arrays [hops, hop, channels]. The last may be one shorter hop."""
+    rest = None
     for block in blocks:
         joined = block if rest is None or not len(rest) else np.concatenate([rest, block])
         whole = len(joined) - len(joined) % hop
         if whole:
-            hops = joined[:whole].reshape(whole // hop, -1)
-            powers.append(np.einsum("ij,ij->i", hops, hops) / hop)
+            yield joined[:whole].reshape(whole // hop, hop, -1)
         rest = joined[whole:]
     if rest is not None and len(rest):
-        powers.append(np.array([np.square(rest).sum() / len(rest)]))
-    return np.concatenate(powers)
+        yield rest.reshape(1, len(rest), -1)
+
+
+def _mean_squares(hops: np.ndarray) -> np.ndarray:
+    return np.einsum("ijk,ijk->i", hops, hops) / hops.shape[1]
+
+
+def hop_powers(blocks: Iterable[np.ndarray], hop: int) -> np.ndarray:
+    """The mean square of every `hop` samples, summed over channels. The last hop may be shorter."""
+    return np.concatenate([_mean_squares(hops) for hops in _hops(blocks, hop)])
+
+
+class Profile(NamedTuple):
+    """How loud audio is over time, for telling speech from silence."""
+
+    powers: np.ndarray  # of each hop, less its mean, since a constant offset is no sound
+    samples: int
+
+
+def hop_at(rate: int) -> int:
+    """The samples in a hop of a `Profile`, which lasts about 10 ms."""
+    return rate // _HOPS_A_SECOND
+
+
+def profile_of(blocks: Iterable[np.ndarray], rate: int) -> Profile:
+    powers, samples = [], 0
+    for hops in _hops(blocks, hop_at(rate)):
+        means = np.einsum("ijk->ik", hops)[:, None] / hops.shape[1]
+        powers.append(_mean_squares(hops - means))
+        samples += hops.shape[0] * hops.shape[1]
+    return Profile(np.concatenate(powers).astype(np.float64), samples)
+
+
+def smoothed(powers: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """The weighted mean around each hop."""
+    return np.convolve(_padded(powers, len(window)), window / window.sum(), "valid")
+
+
+def without_clicks(powers: np.ndarray, longest: int = _LONGEST_CLICK) -> np.ndarray:
+    """The lowest power around each hop, so that a sound of up to `longest` hops is gone."""
+    padded, lowest = _padded(powers, longest + 1), powers
+    for shift in range(longest + 1):
+        lowest = np.minimum(lowest, padded[shift : shift + len(powers)])
+    return lowest
+
+
+def _padded(powers: np.ndarray, window: int) -> np.ndarray:
+    return np.pad(powers, (window // 2, (window - 1) // 2), "reflect")
+
+
+def is_room_tone(powers: np.ndarray, below_db: float = _ROOM_TONE_DB) -> bool:
+    """Whether audio is only faint, steady noise or hum, apart from clicks and digital silence."""
+    audible = powers[powers > power_of(_DIGITAL_SILENCE_DB)]
+    if len(audible) < 2 * _STEADY_WINDOW:  # too short to tell by its steadiness
+        return bool(powers.max() < power_of(SILENT_DB))
+    if np.median(audible) >= power_of(below_db):
+        return False
+    spans = np.lib.stride_tricks.sliding_window_view(audible, 2 * _LONGEST_CLICK + 1)
+    local = smoothed(np.median(spans, axis=1), np.ones(_STEADY_WINDOW))
+    return bool(local.max() < np.percentile(local, 20) * power_of(_STEADY_DB))
 
 
 def loudness(blocks: Iterable[np.ndarray], rate: int) -> float:
@@ -84,12 +154,23 @@ def loudness(blocks: Iterable[np.ndarray], rate: int) -> float:
 
 
 def gain_to(target: float, blocks: Iterable[np.ndarray], rate: int) -> float:
-    """In dB. A clip whose peak would then clip gets less, and silence gets none."""
-    meter = Levels()
-    measured = loudness(meter.through(blocks), rate)
+    """The gain in dB that brings audio to `target` LUFS.
+
+    Audio whose peak would then clip gets less. Silence and room tone are not raised at all.
+    """
+    meter, powers, hop = Levels(), list[np.ndarray](), hop_at(rate)
+
+    def profiled() -> Iterator[np.ndarray]:
+        for hops in _hops(meter.through(blocks), hop):
+            block = hops.reshape(-1, hops.shape[2])
+            powers.append(profile_of([block], rate).powers)
+            yield block
+
+    measured = loudness(profiled(), rate)
     if measured == -math.inf:
         return 0.0
-    return round(min(target - measured, _HIGHEST_PEAK_DB - decibels(meter.peak**2)), 3)
+    gain = round(min(target - measured, _HIGHEST_PEAK_DB - decibels(meter.peak**2)), 3)
+    return 0.0 if gain > 0 and is_room_tone(np.concatenate(powers), _NEVER_RAISED_DB) else gain
 
 
 @functools.cache
@@ -101,8 +182,10 @@ def _k_weighting(rate: int) -> np.ndarray:
         return k, np.array([1 + k / quality + k * k, 2 * (k * k - 1), 1 - k / quality + k * k])
 
     quality, high = 0.7071752369554196, 10 ** (3.999843853973347 / 20)
-    k, shelf = poles(1681.974450955533, quality)
+    k, shelf = poles(_SHELF_HZ, quality)
     band = high**0.4996667741545416 * k / quality
     zeros = [high + band + k * k, 2 * (k * k - high), high - band + k * k]
+    if rate < 2.2 * _SHELF_HZ:  # the audio ends below the shelf, whose filter would be unstable
+        zeros, shelf = [1, 0, 0], np.array([1.0, 0, 0])
     _, high_pass = poles(38.13547087602444, 0.5003270373238773)
     return np.array([np.r_[zeros, shelf] / shelf[0], np.r_[1, -2, 1, high_pass / high_pass[0]]])

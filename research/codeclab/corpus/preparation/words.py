@@ -1,138 +1,165 @@
-"""A row's word times, by which its transcript is divided among the pieces of its audio."""
+"""A row's texts and timed lists, as they are for each piece of its audio."""
 
 import functools
 import math
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from codeclab.corpus.preparation.options import Fields
-from codeclab.errors import CodeclabError
 from codeclab.formats.audio.reading import Segment, is_audio_name
-from codeclab.sources.options import ROLES
+from codeclab.sources.options import ROLES, SourceOptions
+from codeclab.sources.text import is_sentence
+from codeclab.sources.words import join_words, match_spelling, read_word_times
+from codeclab.sources.words.entries import TEXT_KEYS, Word, plain_name
+from codeclab.sources.words.intervals import Intervals
+from codeclab.sources.words.reading import ORIGIN_COLUMN
+from codeclab.sources.words.slicing import Slicer, Window
+from codeclab.sources.words.spelling import written_words
+from codeclab.sources.words.timed_text import Gap, TimedText
+from codeclab.sources.words.timeline import EARLY_SECONDS, Placed
 
-_COLUMNS = ("words", "alignments", "word_times", "word_timestamps", "word_segments")
-_SLACK_SECONDS = 1.0  # aligners overshoot the end
-_LEAST_WORDS = 3  # by which a copy of a transcript is known
-
-
-class _Word(NamedTuple):
-    text: str
-    start: float
-    end: float
-    entry: dict[str, object] | list[object]  # as the row has it
+# Columns that restate the transcript, though they may share no word with it.
+_RESTATES = re.compile(
+    r"(^|_)(phones|phonemes?|phonetic|ipa|pinyin|kana|translation|tokens|words|transcript(ion)?)$"
+)
+_LEAST_WORDS = 3  # that a column with any other name shares with the transcript, if it is a copy
 
 
 class Transcript:
-    """The fields of a row that describe its audio from start to end.
+    """The fields of a row that follow its audio from start to end.
 
-    Words are `{"word": ..., "start": ..., "end": ...}`, as Whisper's tools write them, or
-    `[word, [start, end], speaker]`, as moshi-finetune does. Times are in seconds.
+    Times are seconds from the start of the row's audio.
+
+    Raises:
+        CodeclabError: If the row has word times that cannot be used.
     """
 
-    def __init__(self, fields: Fields, text_column: str | None, segment: Segment) -> None:
-        self._fields, self._text_column = fields, text_column
-        self._column = next((n for n in fields if n.casefold() in _COLUMNS and fields[n]), None)
-        self._words = _parsed(fields[self._column], self._column) if self._column else []
-        if not self._words:
-            self._column = None
-        elif _timed_from_the_recording(self._words, segment):
-            self._words = [_shifted(word, segment.offset) for word in self._words]
+    def __init__(
+        self,
+        fields: Fields,
+        text_column: str | None,
+        segment: Segment,
+        options: SourceOptions | None = None,
+    ) -> None:
+        """`segment` is the row's part of its file, and `options` are those of its source."""
+        self._fields, self._options = fields, options or SourceOptions()
+        self._text_column = text_column or self._options.column("text", fields)
+        self._times = read_word_times(fields, segment, self._options, text_column=self._text_column)
+        self._duration = segment.duration
+        self._slicer = Slicer(self._times.spoken, self._own_value)
+        self._timed_texts: dict[tuple[str, int | None], TimedText | None] = {}
 
-    def spans(self, start: float = 0.0, stop: float = math.inf) -> list[tuple[float, float]]:
-        """The times of the words that belong to that piece, counted from its start."""
-        words = (self._words[index] for index in self._within(start, stop))
-        return [(word.start - start, word.end - start) for word in words]
+    def gaps(self) -> list[Gap]:
+        """The times between words, in order. Empty if the row has no word times."""
+        if not self._times.words:
+            return []
+        timed = self._timed_text(self._times.text)
+        timed = timed or self._timed_text(join_words(word.text for word in self._times.words))
+        return timed.gaps() if timed else []
+
+    def words_between(self, start: float, stop: float) -> list[Word]:
+        """The words and cues of the piece between two cuts."""
+        return [self._times.words[number] for number in self._numbers_between(start, stop)]
 
     def check_length(self, seconds: float) -> None:
-        if late := [word for word in self._words if word.start > seconds + _SLACK_SECONDS]:
-            raise CodeclabError(
-                f"its {self._column} has a word at {late[0].start:g}, but the audio ends at "
-                f"{seconds:.3f} s; give word times in seconds"
-            )
+        """Refuse times that lie past the end of the row's audio."""
+        self._times.check_length(seconds)
 
-    def of_piece(self, start: float, stop: float, origin: float) -> Fields:
-        """The fields that change for the piece from `start` to `stop`, timed from `origin`."""
-        chosen = self._within(start, stop)
-        fields: Fields = {}
-        if self._column:
-            fields[self._column] = [_shifted(self._words[i], origin).entry for i in chosen]
-        if (start, stop) == (0, math.inf):
-            return fields
-        for name, text in self._copies.items():
-            can_divide = self._words and text and isinstance(text, str)
-            fields[name] = self._divided(str(text), chosen) if can_divide else None
+    def of_piece(self, window: Window) -> Fields:
+        """The fields that are different for a piece. A text that cannot be divided is None."""
+        is_divided = (window.start, window.stop) != (-math.inf, math.inf)
+        if self._times.is_excerpt:
+            start, stop = max(window.start, 0), min(window.stop, self._duration or math.inf)
+            lists = self._slicer.fields(self._times.lists, window._replace(start=start, stop=stop))
+        else:
+            lists = self._slicer.fields(self._times.lists, window)
+        fields: Fields = dict.fromkeys(self._times.dropped) | lists
+        if self._fields.get(ORIGIN_COLUMN):
+            fields[ORIGIN_COLUMN] = "segment"
+        if is_divided:
+            copies = ((name, value) for name, value in self._copies.items() if name not in fields)
+            fields |= {name: self._divided(value, window) for name, value in copies}
         return fields
+
+    def has_lost_text(self, piece: Fields) -> bool:
+        """Whether the row has a transcript, and the fields that `of_piece` gave have none."""
+        column = self._text_column or ""
+        return bool(self._fields.get(column)) and piece.get(column, "") is None
 
     @functools.cached_property
     def _copies(self) -> Fields:
-        """The transcripts, and any other field with most of their words, such as `segments`."""
-        others = {name: value for name, value in self._fields.items() if name != self._column}
-        named = {n for n in others if n == self._text_column or n.casefold() in ROLES["text"]}
-        spoken = _word_set([*(others[n] or "" for n in named), *(w.text for w in self._words)])
+        """The transcripts, and every other field that has one or restates one."""
+        roles = self._options.roles(self._fields)
+        others = {column for role, column in roles.items() if role != "text"}
+        return {
+            name: value
+            for name, value in self._fields.items()
+            if name not in others and name not in self._times.lists and self._has_copy(name, value)
+        }
 
-        def repeats(value: object) -> bool:
-            shared = 0 if is_audio_name(str(value)) else len(spoken & _word_set(value))
-            return shared >= max(len(spoken) / 2, _LEAST_WORDS)
+    @functools.cached_property
+    def _vocabulary(self) -> set[str]:
+        texts = (value for name, value in self._fields.items() if self._is_transcript(name))
+        words = (word.text for word in self._times.words)
+        return _word_set([*(text for text in texts if isinstance(text, str)), *words])
 
-        return {name: value for name, value in others.items() if name in named or repeats(value)}
+    def _is_transcript(self, name: object) -> bool:
+        return name == self._text_column or plain_name(name) in ROLES["text"]
 
-    def _within(self, start: float, stop: float) -> list[int]:
-        middles = (max((word.start + word.end) / 2, 0) for word in self._words)
-        return [index for index, middle in enumerate(middles) if start <= middle < stop]
+    def _has_copy(self, name: object, value: object) -> bool:
+        if isinstance(value, Mapping):
+            return any(self._has_copy(key, item) for key, item in value.items())
+        if not isinstance(value, str | list | tuple) or not value or is_audio_name(str(value)):
+            return False
+        if self._is_transcript(name) or _RESTATES.search(plain_name(name)):
+            return True
+        shared = self._vocabulary & _word_set([str(value)])
+        return len(shared) >= max(len(self._vocabulary) / 2, _LEAST_WORDS)
 
-    def _divided(self, text: str, chosen: list[int]) -> str:
-        """From the transcript itself where its words line up, which keeps its punctuation."""
-        written = text.split()
-        separator = " " if len(written) > 1 else ""  # Chinese and Japanese have no spaces
-        if len(written) != len(self._words):
-            written = [word.text.strip() for word in self._words]
-        return separator.join(written[index] for index in chosen)
+    def _divided(self, copy: object, window: Window, within: Placed | None = None) -> object:
+        """The piece's part of a copy of the transcript, or of the text of the entry `within`."""
+        if isinstance(copy, Mapping):
+            return {
+                key: self._divided(item, window, within) if self._has_copy(key, item) else item
+                for key, item in copy.items()
+            }
+        timed = self._timed_text(copy, within) if isinstance(copy, str) else None
+        return timed.between(window.start, window.stop) if timed else None
+
+    def _own_value(self, entry: Placed, key: str | int, value: object, window: Window) -> object:
+        """A value of an entry that a cut goes through, such as a segment's text or speaker."""
+        if isinstance(value, list | tuple):  # such as Whisper's tokens
+            return None
+        if not isinstance(value, str):
+            return self._divided(value, window, entry) if isinstance(value, Mapping) else value
+        is_text = plain_name(key) in TEXT_KEYS or self._has_copy(key, value)
+        is_text = is_text or (key == entry.entry.form.label and is_sentence(value))
+        return self._divided(value, window, entry) if is_text else value
+
+    def _timed_text(self, text: str, within: Placed | None = None) -> TimedText | None:
+        """None if the row's words, or those that the entry `within` spans, are not of this text."""
+        key = text, within and id(within)
+        if key not in self._timed_texts:
+            numbers: Sequence[int] = range(len(self._times.words))
+            if within:
+                numbers = self._numbers_between(
+                    within.start - EARLY_SECONDS, within.end + EARLY_SECONDS
+                )
+            words = [self._times.words[number] for number in numbers]
+            anchors = [self._times.anchors[number] for number in numbers]
+            matches = self._times.matches
+            if within or text != self._times.text:
+                matches = match_spelling(text, [word.text for word in words]) if words else None
+            self._timed_texts[key] = TimedText(text, words, anchors, matches) if matches else None
+        return self._timed_texts[key]
+
+    def _numbers_between(self, start: float, stop: float) -> list[int]:
+        return [n for n in self._anchors.touching(start, stop) if self._times.anchors[n] < stop]
+
+    @functools.cached_property
+    def _anchors(self) -> Intervals:
+        return Intervals((anchor, anchor) for anchor in self._times.anchors)
 
 
-def _word_set(value: object) -> set[str]:
-    """Each Chinese or Japanese character counts as a word."""
-    return set(re.findall(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", str(value).casefold()))
-
-
-def _parsed(cell: object, column: str) -> list[_Word]:
-    """Nothing if the column holds no times, as when `words` is a plain transcript."""
-    if not isinstance(cell, list) or all(isinstance(entry, str) for entry in cell):
-        return []
-    words: list[_Word] = []
-    for entry in cell:
-        try:
-            if isinstance(entry, Mapping):
-                text, times = entry.get("word", entry.get("text")), [entry["start"], entry["end"]]
-            else:
-                text, times = entry[:2]
-            start, end = map(float, times)
-        except (LookupError, TypeError, ValueError):
-            if not (isinstance(entry, Mapping) and _is_untimed(entry)):
-                raise CodeclabError(
-                    f"its {column} has the entry {entry!r:.60}; give each word as "
-                    '{"word": ..., "start": ..., "end": ...}'
-                ) from None
-            text, start = entry["word"], words[-1].end if words else 0.0
-            end = start
-        words.append(_Word(str(text), start, end, entry))
-    return words
-
-
-def _is_untimed(entry: Mapping[str, object]) -> bool:
-    """WhisperX gives no times to a word that it cannot align, such as a number."""
-    return "word" in entry and {name for name, value in entry.items() if value} == {"word"}
-
-
-def _timed_from_the_recording(words: list[_Word], segment: Segment) -> bool:
-    """Whether a segment's words lie in its span of the file, and cannot count from its start."""
-    first, last = min(word.start for word in words), max(word.end for word in words)
-    is_inside = segment.offset > 0 and first >= segment.offset - _SLACK_SECONDS
-    return is_inside and last > (segment.duration or 0) + _SLACK_SECONDS / 2
-
-
-def _shifted(word: _Word, origin: float) -> _Word:
-    start, end = round(word.start - origin, 6), round(word.end - origin, 6)
-    if isinstance(word.entry, Mapping):
-        return _Word(word.text, start, end, word.entry | {"start": start, "end": end})
-    return _Word(word.text, start, end, [word.entry[0], [start, end], *word.entry[2:]])
+def _word_set(texts: Sequence[str]) -> set[str]:
+    return {word for text in texts for word in written_words(text.casefold())}

@@ -10,7 +10,7 @@ from codeclab.sources import text
 from codeclab.sources.options import SourceOptions
 from codeclab.sources.words import subtitles
 from codeclab.sources.words.reading import transcript_of
-from codeclab.sources.words.timed_lists import find_timed_lists
+from codeclab.sources.words.timed_lists import timed_columns
 from codeclab.storage.locations import Location
 
 Fields = dict[str, Any]
@@ -83,16 +83,17 @@ class FilesBeside:
             found = {"words" if "word" in str(found[0]) else "segments": found}
         if not isinstance(found, dict):
             return {}, {}, True
-        timed, unread = find_timed_lists(found, skip_unread=True)
-        columns = {*timed, *unread, *(c for each in timed.values() for c in each.columns.values())}
-        lists = {k: v for k, v in found.items() if k in columns and isinstance(v, list | dict)}
-        plain = {k: v for k, v in found.items() if k != "audio" and not isinstance(v, list | dict)}
+        nested = {k: v for k, v in found.items() if isinstance(v, list | dict)}
+        understood, unknown = timed_columns(nested)
+        lists = {k: v for k, v in nested.items() if k in understood or k in unknown}
+        plain = {k: v for k, v in found.items() if k != "audio" and k not in nested}
         column = self._options.column("text", plain)
         words = plain.pop(column) if column else None
-        words = words if isinstance(words, str) else transcript_of(lists)
+        if not isinstance(words, str):
+            words = transcript_of({k: v for k, v in lists.items() if k in understood})
         if words is None:
-            return {}, lists, not unread
-        return {self._options.text_column or "text": words.strip()} | plain, lists, not unread
+            return {}, lists, not unknown
+        return {self._options.text_column or "text": words.strip()} | plain, lists, not unknown
 
     def _from_subtitles(self, clip: str) -> Fields:
         files = self._subtitles.get(stem(clip).casefold()) or self._subtitles.get(clip.casefold())

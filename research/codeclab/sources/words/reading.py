@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 from codeclab.errors import CodeclabError
 from codeclab.formats.audio.reading import WHOLE, Segment
-from codeclab.sources.options import TIME_ORIGINS, SourceOptions
+from codeclab.sources.options import TIME_ORIGINS, SourceOptions, split_names
 from codeclab.sources.times import is_blank
 from codeclab.sources.words.entries import TEXT_KEYS, Word, is_pause, plain_name
 from codeclab.sources.words.spelling import Match, join_words, match_spelling
 from codeclab.sources.words.timed_lists import (
     WORD_NAMES,
     TimedList,
-    UnreadTimesError,
     find_timed_lists,
 )
 from codeclab.sources.words.timeline import LATE_SECONDS, Placed, PlacedList, place_lists
@@ -35,22 +34,18 @@ class WordTimes(NamedTuple):
     anchors: list[float]  # for each word, the moment that decides which piece has it
     lists: dict[str, PlacedList]  # every timed list of the row, by column
     spoken: frozenset[str]  # the names of the lists that hold words or cues
-    unread: list[str]  # columns whose times are dropped, under --allow unread-times
+    dropped: list[str]  # the columns that --drop-times names
     is_excerpt: bool = False  # the lists may cover more of the recording than the row does
-
-    def late_columns(self, seconds: float) -> dict[str, float]:
-        """Each column with an entry that starts well after the audio ends, and that start."""
-        latest = {
-            column: max(_starts(placed), default=0.0) for column, placed in self.lists.items()
-        }
-        late = {column: start for column, start in latest.items() if start > seconds + LATE_SECONDS}
-        return {} if self.is_excerpt else late
 
     def check_length(self, seconds: float) -> None:
         """Refuse times that lie past the end of the audio, as milliseconds do."""
-        for column, start in self.late_columns(seconds).items():
-            cause = f"has an entry at {start:g}, but the audio ends at {seconds:.3f} s"
-            raise UnreadTimesError(column, cause, "give word times in seconds")
+        for column, placed in self.lists.items():
+            start = (min if self.is_excerpt else max)(_starts(placed), default=0.0)
+            if start > seconds + LATE_SECONDS and not (self.is_excerpt and self.words):
+                raise CodeclabError(
+                    f"its {column} has an entry at {start:g}, but the audio ends at {seconds:.3f} "
+                    f"s; give word times in seconds, or pass --drop-times {column}"
+                )
 
 
 def read_word_times(
@@ -65,7 +60,7 @@ def read_word_times(
     Args:
         fields: The row with its sidecar, as `Reader.complete` gives it.
         segment: The row's part of its file, as `Reader.segment` gives it.
-        options: The source's options, for `word_times_from` and `allow`.
+        options: The source's options, for `word_times_from` and `drop_times`.
         text_column: The transcript's column, if `options` would not find it.
 
     Raises:
@@ -74,10 +69,11 @@ def read_word_times(
     """
     text = fields.get(text_column or options.column("text", fields) or "")
     text = text if isinstance(text, str) else ""
-    found, unread = find_timed_lists(fields, "unread-times" in options.allowed)
+    dropped = [name for name in split_names(options.drop_times or ()) if name in fields]
+    found = find_timed_lists({name: fields[name] for name in fields if name not in dropped})
     found = {name: timed for name, timed in found.items() if not _counts_characters(timed, text)}
     if not found:
-        return WordTimes([], text, None, [], {}, frozenset(), unread)
+        return WordTimes([], text, None, [], {}, frozenset(), dropped)
 
     origin = _stated_origin(fields, options)
     segment = _stated_segment(fields, options) if segment == WHOLE else segment
@@ -91,13 +87,13 @@ def read_word_times(
         chosen, matches = best
         text = text if text.strip() else join_words(word.text for word in chosen.words)
         words, anchors, spoken = chosen.words, chosen.anchors, spoken | chosen.names
-        return WordTimes(words, text, matches, anchors, lists, spoken, unread, is_excerpt)
-    return WordTimes([], text, None, [], lists, spoken, unread, is_excerpt)
+        return WordTimes(words, text, matches, anchors, lists, spoken, dropped, is_excerpt)
+    return WordTimes([], text, None, [], lists, spoken, dropped, is_excerpt)
 
 
 def transcript_of(fields: Mapping[str, Any]) -> str | None:
     """The text of a file that has only timed words or cues. Cues keep more of the punctuation."""
-    lists = place_lists(find_timed_lists(fields, skip_unread=True)[0], WHOLE, "segment")
+    lists = place_lists(find_timed_lists(fields), WHOLE, "segment")
     named = [each for each in _candidates(lists, (-math.inf, math.inf)) if each.is_named]
     if not named:
         return None

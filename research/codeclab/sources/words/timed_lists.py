@@ -24,15 +24,6 @@ _SERIALISED = re.compile(r"\s*(\[\s*[\[{(]|\{\s*[\"'])")
 _SURELY_PARALLEL = 5  # entries; shorter lists may have equal lengths by chance
 
 
-class UnreadTimesError(CodeclabError):
-    """A column has times that cannot be used."""
-
-    def __init__(self, column: str, cause: str, cure: str) -> None:
-        super().__init__(
-            f"its {column} {cause}; {cure}, or pass --allow unread-times to drop those times"
-        )
-
-
 class Entry(NamedTuple):
     """One entry of a timed list."""
 
@@ -62,34 +53,32 @@ class TimedList(NamedTuple):
     is_json: bool = False  # it was text, as in a CSV cell
 
 
-def find_timed_lists(
-    fields: Mapping[str, Any], skip_unread: bool = False
-) -> tuple[dict[str, TimedList], list[str]]:
-    """The row's timed lists by column, and the columns whose times are not understood.
-
-    Lists that run in parallel are one timed list, under the name of the column of starts.
+def find_timed_lists(fields: Mapping[str, Any]) -> dict[str, TimedList]:
+    """A row's timed lists by column. Parallel lists are one, under the name of the first.
 
     Raises:
-        UnreadTimesError: For times that are not understood, unless `skip_unread`.
+        CodeclabError: If a column has times in an unknown form.
     """
     nested = {name: value for name, value in fields.items() if _may_hold_times(name, value)}
     found = dict(_parallel_lists(nested, ""))
     taken = {column for timed in found.values() for column in timed.columns.values()}
-    unread = []
     for name, value in nested.items():
+        if name not in taken and (timed := _parsed(value, name)):
+            found[name] = timed
+    return found
+
+
+def timed_columns(fields: Mapping[str, Any]) -> tuple[set[str], set[str]]:
+    """The columns whose times are understood, and those that have times in an unknown form."""
+    parallel = _parallel_lists(fields, "")
+    understood = {column for _, timed in parallel for column in timed.columns.values()}
+    unknown = set()
+    for name in fields.keys() - understood:
         try:
-            if name not in taken and (timed := _parsed(value, name)):
-                found[name] = timed
-        except UnreadTimesError:
-            if not skip_unread:
-                raise
-            unread.append(name)
-    return found, unread
-
-
-def has_times(name: str, value: object) -> bool:
-    """Whether a value is or holds a timed list, understood or not."""
-    return any(find_timed_lists({name: value}, skip_unread=True))
+            understood |= find_timed_lists({name: fields[name]}).keys()
+        except CodeclabError:
+            unknown.add(name)
+    return understood, unknown
 
 
 def _may_hold_times(name: str, value: object) -> bool:
@@ -264,9 +253,8 @@ def _has_fraction(value: object) -> bool:
     return any((entries.to_number(leaf) or 0) % 1 for leaf in _leaves(value))
 
 
-def _not_understood(name: str, example: object) -> UnreadTimesError:
-    return UnreadTimesError(
-        name,
-        f"has times in an unknown form, such as {example!r:.60}",
-        'give each entry as {"word": ..., "start": ..., "end": ...}',
+def _not_understood(name: str, example: object) -> CodeclabError:
+    return CodeclabError(
+        f"its {name} has times in an unknown form, such as {example!r:.60}; give each entry as "
+        f'{{"word": ..., "start": ..., "end": ...}}, or pass --drop-times {name.partition(".")[0]}'
     )

@@ -19,8 +19,8 @@ from codeclab.sources.words.timed_lists import Entry, TimedList
 EARLY_SECONDS = 0.25  # by which a word may start before its segment
 LATE_SECONDS = 1.0  # aligners overshoot the end
 _SAME_SECONDS = 0.05  # an offset so small moves no word
-_WORD_SECONDS = 1.0  # what a word without times is taken to need at most
-_FEW_WORDS = 3
+WORD_SECONDS = 1.0  # what a word without times is taken to need at most
+FEW_WORDS = 3  # without times; so many are said right beside their neighbour
 
 
 class Placed(NamedTuple):
@@ -155,7 +155,7 @@ def _end_of(entry: Entry, start: float, following: Entry | None) -> float:
     """An entry with no end lasts until the next starts, if its words can take that long."""
     if entry.end is not None:
         return max(entry.end, start)
-    end = start + _WORD_SECONDS * len(written_words(entry.label or ""))
+    end = start + WORD_SECONDS * len(written_words(entry.label or ""))
     if following and following.start is not None:
         return max(min(end, following.start), start)
     return end
@@ -191,13 +191,13 @@ def _estimated(
     first = min(first, last)
     starts_sentence = before is None or (words and ends_sentence(before.entry.label or ""))
     neighbour = after if after and starts_sentence else before
-    if last - first > 2 * _WORD_SECONDS * words:
+    if last - first > 2 * WORD_SECONDS * words:
         if neighbour is after and after:
-            first = last - _WORD_SECONDS * words
+            first = last - WORD_SECONDS * words
         else:
-            last = first + _WORD_SECONDS * words
+            last = first + WORD_SECONDS * words
     step = (last - first) / len(missing)
     for number, entry in enumerate(missing):
         start = first + number * step
-        anchor = neighbour.anchor if neighbour and words <= _FEW_WORDS else start + step / 2
+        anchor = neighbour.anchor if neighbour and words <= FEW_WORDS else start + step / 2
         yield Placed(entry, start, start + step, anchor, {})
