@@ -1,6 +1,6 @@
-"""Checks of a source's rows as a whole, which refuse a source that looks misread.
+"""Checks that refuse a source whose rows look misread.
 
-No list of layouts is complete. These catch the wrong rows of a layout that nobody foresaw.
+We cannot know every layout. An unknown one often parses without an error, but gives wrong rows.
 """
 
 import array
@@ -19,6 +19,7 @@ from codeclab.sources import detect
 from codeclab.sources.advice import working_manifests
 from codeclab.sources.base import Row, Source
 from codeclab.sources.options import ROLES
+from codeclab.sources.sidecars import has_timed_lines
 from codeclab.sources.text import RECIPES, is_sentence
 from codeclab.sources.times import is_blank
 from codeclab.sources.unused import AUDIO, MANIFEST, SHARD, TRANSCRIPT, kind_of
@@ -39,12 +40,13 @@ _UNUSED = {  # the cause and the cure
         "put each clip's name and text on a line of a transcripts.txt",
     ),
 }
-Claim = tuple[object, object] | None  # a key and its value; rows with one key must have one value
-ClaimOf = Callable[[Row, dict[str, Any]], Claim]
+# A key and a value from a row. Rows that have the same key must have the same value.
+Pair = tuple[object, object] | None
+PairOf = Callable[[Row, dict[str, Any]], Pair]
 
 
 def checked_rows(source: Source) -> Iterator[Row]:
-    """A scan that raises at its end if the rows look misread."""
+    """Scan the source, and raise after the last row if the rows look misread."""
     checks = _RowChecks(source)
     for row in source.scan():
         checks.add(row)
@@ -53,20 +55,20 @@ def checked_rows(source: Source) -> Iterator[Row]:
 
 
 class _RowChecks:
-    """Keeps up to 32 bytes a row, and reads no audio."""
+    """Collects what the checks need from each row: up to 32 bytes. It reads no audio."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._options = source, source.options
         self._rows = self._faults = self._texts = 0
         self._first_fault: Row | None = None
         self._columns: dict[str, object] = {}  # an ordered set
-        self._lacks_text = False  # some row has no such field
+        self._lacks_text = False  # whether some row has no text field
         self._sample: list[Row] = []
-        self._claims: dict[ClaimOf, array.array[int]] = {}
+        self._pair_hashes: dict[PairOf, array.array[int]] = {}
         if source.checks_ids or self._options.id_column:
-            self._claims[_audio_of_id] = array.array("q")
+            self._pair_hashes[_audio_of_id] = array.array("q")
         if "shared-audio" not in self._options.allowed:
-            self._claims[_text_of_audio] = array.array("q")
+            self._pair_hashes[_text_of_audio] = array.array("q")
 
     def add(self, row: Row) -> None:
         self._rows += 1
@@ -79,8 +81,8 @@ class _RowChecks:
         self._lacks_text |= "text" not in cells
         is_in_a_file = row.audio and row.audio.sidecar and row.audio.sidecar[0] != "alignments"
         self._texts += bool(is_in_a_file) or not is_blank(cells.get("text"))
-        for claim_of, hashes in self._claims.items():
-            hashes.extend(map(_hash, claim_of(row, cells) or ()))
+        for pair_of, hashes in self._pair_hashes.items():
+            hashes.extend(map(_hash, pair_of(row, cells) or ()))
         if len(self._sample) < _SAMPLED:
             self._sample.append(row._replace(audio=row.audio and row.audio._replace(held=None)))
 
@@ -142,7 +144,7 @@ class _RowChecks:
         return working_manifests(files, open_file, with_texts=True)
 
     def _columns_where(self, test: Callable[[Any], object]) -> list[str]:
-        """Those in which most of the first rows pass `test`."""
+        """The columns in which most of the first rows pass `test`."""
         rows = [row.fields for row in self._sample]
         names = dict.fromkeys(itertools.chain(*rows))
         return [n for n in names if 2 * sum(bool(test(row.get(n))) for row in rows) > len(rows)]
@@ -187,38 +189,44 @@ class _RowChecks:
             )
         if self._texts:
             return
-        wordy = [name for name in self._columns_where(is_sentence) if name not in roles.values()]
-        if wordy or column:
+        with_sentences = [
+            name for name in self._columns_where(_is_transcript) if name not in roles.values()
+        ]
+        if with_sentences or column:
             cause = f"every {column} is empty" if column else "has no text column"
-            found = f", and there are sentences in {' and '.join(wordy)}" if wordy else ""
+            found = (
+                f", and there are sentences in {' and '.join(with_sentences)}"
+                if with_sentences
+                else ""
+            )
             raise self._refusal(
                 f"{cause}{found}; name the transcripts with --text-column, or pass "
                 "--text-column '' if there are none"
             )
 
-    def _conflict(self, claim_of: ClaimOf) -> tuple[str, Row] | None:
-        """Where two rows have one key and different values, and the second of those rows."""
-        keys, values = np.frombuffer(self._claims.get(claim_of, b""), np.int64).reshape(-1, 2).T
+    def _conflict(self, pair_of: PairOf) -> tuple[str, Row] | None:
+        """Find two rows with the same key and different values. Gives their lines and one row."""
+        keys, values = np.frombuffer(self._pair_hashes.get(pair_of, b""), np.int64).reshape(-1, 2).T
         order = np.argsort(keys)
         keys, values = keys[order], values[order]
-        disputed = set(keys[1:][(keys[1:] == keys[:-1]) & (values[1:] != values[:-1])].tolist())
+        conflicting = set(keys[1:][(keys[1:] == keys[:-1]) & (values[1:] != values[:-1])].tolist())
         source, seen = self._source, dict[object, tuple[Row, object]]()
-        for row in source.scan() if disputed else ():
-            claim = not row.fault and claim_of(row, self._options.cells(row.fields))
-            if claim and _hash(claim[0]) in disputed:
-                first, value = seen.setdefault(repr(claim[0]), (row, claim[1]))
-                if repr(value) != repr(claim[1]):
+        for row in source.scan() if conflicting else ():
+            pair = not row.fault and pair_of(row, self._options.cells(row.fields))
+            if pair and _hash(pair[0]) in conflicting:
+                first, value = seen.setdefault(repr(pair[0]), (row, pair[1]))
+                if repr(value) != repr(pair[1]):
                     return f"{source.where(first)} and {source.unit} {row.line}", row
         return None
 
 
-def _audio_of_id(row: Row, cells: dict[str, Any]) -> Claim:
+def _audio_of_id(row: Row, cells: dict[str, Any]) -> Pair:
     if (key := cells.get("id")) in (None, ""):
         return None
     return str(key), (cells.get("audio"), cells.get("offset"), cells.get("duration"))
 
 
-def _text_of_audio(row: Row, cells: dict[str, Any]) -> Claim:
+def _text_of_audio(row: Row, cells: dict[str, Any]) -> Pair:
     audio, get = row.audio, cells.get
     if not (audio and audio.home and get("text")) or audio.is_clip:
         return None
@@ -240,6 +248,10 @@ def _is_time(cell: object) -> bool:
 def _is_list_of_times(cell: object) -> bool:
     first = cell[0] if isinstance(cell, list) and cell else None
     return isinstance(first, dict) and any(_START.search(str(key)) for key in first)
+
+
+def _is_transcript(cell: object) -> bool:
+    return is_sentence(cell) and not has_timed_lines(str(cell))
 
 
 def _is_name_of_a_text(cell: object) -> bool:

@@ -1,4 +1,4 @@
-"""Which kind of source a path or URL is."""
+"""Finding out which kind of source a path or URL is, and opening it."""
 
 import re
 from collections.abc import Collection
@@ -66,7 +66,7 @@ def _expand(location: Location) -> list[Location]:
 
 
 def _shards(name: str, files: list[Location], options: SourceOptions) -> Source | None:
-    """The shards among `files`, tar files first. The other files are noted as unused."""
+    """A source of the tar files among `files`, or else of the tables. The rest are unused."""
     shards = [file for file in files if kind_of(file.name) == SHARD]
     tars = [file for file in shards if not file.name.lower().endswith(_TABLES)]
     if any(re.fullmatch(r"cuts\.\d+\.jsonl(\.gz)?", file.name) for file in files):
@@ -130,7 +130,7 @@ def _has_no_audio(folder: Location, unused: Unused, options: SourceOptions) -> C
 def _manifest_in(
     folder: Location, prefix: str, names: Collection[str], options: SourceOptions
 ) -> Source | None:
-    """A subfolder's manifest of audio files. One that describes speakers, say, is passed over."""
+    """A subfolder's manifest, if it lists audio files. A table of speakers, say, is skipped."""
     usual = [name for name in _USUAL_MANIFESTS if name in names]
     if usual and not prefix:
         return _manifest(folder / usual[0], options)
@@ -150,8 +150,8 @@ def open_file(file: Location, options: SourceOptions) -> Source:
     if name.endswith((".xlsx", ".xls", ".ods", ".zip")):
         raise CodeclabError(f"{file}: is not a text manifest; save it as CSV, or unpack it")
     if tars := tar_manifests.shards_of(file):
-        of_all = file.name if name.startswith("tarred") else None
-        return _by_content(file.shown, tars, options, of_all)
+        shared_manifest = file.name if name.startswith("tarred") else None
+        return _by_content(file.shown, tars, options, shared_manifest)
     return _manifest(file, options)
 
 
@@ -169,8 +169,8 @@ def _manifest(file: Location, options: SourceOptions) -> Source:
         paths = filter(None, map(str.strip, text.lines(file, options.encoding)))
         shards = [Location.of(path) if is_url(path) else search.file(path).place for path in paths]
         return _by_content(file.shown, shards, options)
-    is_fairseqs = FairseqManifest.starts_like(start, second) and options.columns is None
-    return FairseqManifest(file, options) if is_fairseqs else TableManifest(file, options)
+    is_fairseq = FairseqManifest.starts_like(start, second) and options.columns is None
+    return FairseqManifest(file, options) if is_fairseq else TableManifest(file, options)
 
 
 def _json(file: Location, options: SourceOptions) -> Source:

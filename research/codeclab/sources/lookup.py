@@ -1,4 +1,4 @@
-"""The one join: of files that need not be in one order, in bounded memory."""
+"""A table on disk, for joining files whose rows are in different orders in bounded memory."""
 
 import pickle
 import sqlite3
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Lookup(Generic[T]):
-    """Values by a key, in a database with no name, which spills to disk as it grows."""
+    """Values by key, in a temporary SQLite database, which moves to disk as it grows."""
 
     def __init__(self, entries: Iterable[tuple[str, T]]) -> None:
         self._table = table = sqlite3.connect("", check_same_thread=False)

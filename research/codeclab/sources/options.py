@@ -24,7 +24,7 @@ ROLES = {
     "end": ("end", "end_time", "stop"),
     "channel": ("channel_selector", "channel"),
 }
-TIME_ROLES = ("offset", "start", "end")  # those that make a row a segment
+TIME_ROLES = ("offset", "start", "end")  # a row with one of these is a segment
 TIME_UNITS = ("seconds", "milliseconds", "samples")
 TIME_ORIGINS = ("recording", "segment")  # what a segment's word times may count from
 # What is refused unless `--allow` names it.
@@ -56,7 +56,7 @@ class SourceOptions:
     start_column: str | None = None
     end_column: str | None = None
     channel_column: str | None = None
-    channel: int | str | None = None  # of the rows that name none; by default all are mixed
+    channel: int | str | None = None  # for rows that name no channel; by default all are mixed
     time_unit: str | None = None  # one of `TIME_UNITS`; by default seconds, if they look so
     allow: str | Sequence[str] | None = None  # some of `ALLOWANCES`: "gaps,unused-files"
     word_times_from: str | None = None  # one of `TIME_ORIGINS`; by default, the one that fits
@@ -100,7 +100,7 @@ class SourceOptions:
         return _find(self._chosen, tuple(names))
 
     def cells(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """A row's values by their role."""
+        """A row's values by role, as in `{"audio": "a.wav", "text": "Hello."}`."""
         return {role: fields[name] for role, name in self.roles(fields).items()}
 
     def times(self, fields: Mapping[str, Any]) -> Times:
@@ -117,7 +117,7 @@ def rate_beside(fields: Mapping[str, Any]) -> object:
 
 
 def split_names(given: str | Sequence[str]) -> list[str]:
-    """From a list, or from one string with commas."""
+    """The names in a list, or in one string with commas between them."""
     return [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]
 
 

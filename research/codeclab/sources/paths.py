@@ -1,4 +1,4 @@
-"""From the path that a row gives to the file that it means."""
+"""Finding the audio file that a row's path refers to."""
 
 import filecmp
 import os
@@ -22,7 +22,7 @@ class Folder(Home):
 
     def __init__(self, root: Location) -> None:
         self.root = root
-        self._remote = Cache[StoredFile]()  # each look at a store costs a request
+        self._remote = Cache[StoredFile]()  # cached, since each check costs a request
 
     def is_local(self, name: Any) -> bool:
         return not (isinstance(name, str) and is_url(name)) and self.root.local
@@ -40,11 +40,11 @@ class Folder(Home):
             return StoredFile(place, info)
         if place.local and is_pipe(place.path):
             raise CodeclabError(f"{place}: is a pipe, not a file; remove it")
-        place.open().close()  # for the system's own words
+        place.open().close()  # raises the system's own error, if there is one
         raise unreadable(place.shown, FileNotFoundError())
 
     def place(self, name: str) -> Location:
-        """The likeliest meaning of a path, as is told without a look."""
+        """Where the file most likely is, without checking the disk."""
         return Location.of(name) if is_url(name) else self.root / name
 
     def open(self, audio: Audio) -> BinaryIO:
@@ -57,9 +57,9 @@ class Folder(Home):
 
 
 class SearchPath(Folder):
-    """The files that a manifest in `folder` names: beside it, or from where the program runs."""
+    """The files that a manifest names. They are sought beside it, then in the working folder."""
 
-    _affixes = "", ""  # what most likely goes before and after a name
+    _affixes = "", ""  # the usual prefix and suffix that turn a name into a path
 
     def __init__(self, folder: Location, audio_root: str | None) -> None:
         super().__init__(Location.of(audio_root) if audio_root else folder)
@@ -69,7 +69,7 @@ class SearchPath(Folder):
         self._usual = self.root, *self._affixes
 
     def learn(self, name: str) -> None:
-        """Let `place` expect other files where this one is found."""
+        """Find this file, and make `place` assume the same folder and suffix for other files."""
         for roots, before, after in self._patterns():
             for root in roots:
                 if not is_url(name) and self._at(root, before + _tidy(name) + after).is_file():

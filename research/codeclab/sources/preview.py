@@ -1,4 +1,4 @@
-"""A source's rows as they are understood, so that a user sees a misreading at once."""
+"""Showing how a source's rows were read, so that a user sees a misreading at once."""
 
 from codeclab.display.escaping import printable
 from codeclab.errors import unless_bad_input

@@ -64,6 +64,12 @@ def transcript_in(content: str, name: str) -> str | None:
     )
 
 
+def has_timed_lines(content: str) -> bool:
+    """Whether a text is a label file's: its lines start with times."""
+    lines = content.strip().splitlines()
+    return len(lines) > 1 and bool(_TIMED_LINE.fullmatch(lines[-1].strip()))
+
+
 def _timed_labels(lines: list[str]) -> list[str] | None:
     """The labels of lines that each have a start and an end, in order. None for other lines."""
     found = [match for line in lines if (match := _TIMED_LINE.fullmatch(line))]

@@ -19,12 +19,16 @@ _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")  # Thai, Lao, Japanese a
 
 
 def pieces(location: Location, encoding: str | None) -> Iterator[str]:
+    """A file's text, as `decoded` gives it. For JSON, whose lines may have any length."""
     with location.open() as raw:
         yield from decoded(raw, location.shown, encoding)
 
 
 def decoded(raw: BinaryIO, name: str, encoding: str | None) -> Iterator[str]:
-    """Lines, a very long one in several pieces. UTF-8, or what a byte order mark says."""
+    """Yield a file's lines. A line longer than `LONGEST_ROW` comes in several pieces.
+
+    The file may be gzipped. Without `encoding` it is UTF-8, or what a byte order mark says.
+    """
     number = 1
     try:
         is_gzip = raw.read(2) == b"\x1f\x8b"
@@ -36,7 +40,7 @@ def decoded(raw: BinaryIO, name: str, encoding: str | None) -> Iterator[str]:
         text = io.TextIOWrapper(file, encoding, "surrogateescape")
         while line := text.readline(LONGEST_ROW):
             line.encode()  # raises if a byte of this line was not decoded
-            yield line.removeprefix("\ufeff")  # joined files have a mark at each seam
+            yield line.removeprefix("\ufeff")  # concatenated files each keep their mark
             number += line.endswith("\n")
     except UnicodeError:
         expected = str(encoding).upper().removesuffix("-SIG")
@@ -53,6 +57,7 @@ def decoded(raw: BinaryIO, name: str, encoding: str | None) -> Iterator[str]:
 
 
 def lines(location: Location, encoding: str | None) -> Iterator[str]:
+    """A file's lines. Refuses a line that is too long for a row."""
     for line in pieces(location, encoding):
         if len(line) >= LONGEST_ROW - 1:
             raise CodeclabError(
@@ -63,7 +68,7 @@ def lines(location: Location, encoding: str | None) -> Iterator[str]:
 
 
 def first_lines(location: Location, encoding: str | None) -> list[str]:
-    """The first two that are not blank, without the space around them; empty if there are none."""
+    """The first two lines that are not blank, stripped. A missing line is empty."""
     found = filter(None, map(str.strip, pieces(location, encoding)))
     return [next(found, ""), next(found, "")]
 

@@ -15,7 +15,7 @@ ROUNDING_SECONDS = 0.1  # manifests round their times
 
 
 class Times(NamedTuple):
-    """What a row states. A duration with no start is a note of the length, and cuts nothing."""
+    """The times in a row. A duration with no start only states the length, and cuts nothing."""
 
     start: float | None = None
     duration: float | None = None
@@ -23,13 +23,13 @@ class Times(NamedTuple):
 
 
 def stated_times(cells: Mapping[str, object], has_starts: bool = True) -> Times:
-    """From a row's cells by role. Without `has_starts`, an end alone is ignored too."""
+    """Read the times from a row's cells by role. Without `has_starts`, ignore `start` and `end`."""
 
     def time(role: str) -> float | None:
         cell = cells.get(role)
-        is_of_words = role in ("start", "end") and isinstance(cell, list | dict)
+        is_word_times = role in ("start", "end") and isinstance(cell, list | dict)
         is_open = role == "end" and cell in _TO_THE_END
-        return None if is_of_words or is_open else to_seconds(cell, role)
+        return None if is_word_times or is_open else to_seconds(cell, role)
 
     start, end = time("offset"), None
     if by_offset := start is not None:
@@ -37,7 +37,7 @@ def stated_times(cells: Mapping[str, object], has_starts: bool = True) -> Times:
     elif has_starts:
         start, end = time("start"), time("end")
     if start is None and end is None:
-        with contextlib.suppress(CodeclabError):  # a note that is no time is no fault
+        with contextlib.suppress(CodeclabError):  # it cuts nothing, so it need not be a time
             return Times(None, time("duration"))
         return Times()
     start = start or 0.0
@@ -51,14 +51,14 @@ def stated_times(cells: Mapping[str, object], has_starts: bool = True) -> Times:
 
 
 def is_blank(cell: object) -> bool:
-    """pandas leaves NaN in an empty cell."""
+    """Whether a cell is empty. pandas leaves NaN in such a cell."""
     if isinstance(cell, str):
         return not cell.strip()
     return cell is None or (isinstance(cell, float) and cell != cell)
 
 
 def to_seconds(cell: object, role: str) -> float | None:
-    """From a number, with a point or a comma, or from a time such as 1:02:03.5."""
+    """Read a number, with a decimal point or comma, or a time such as 1:02:03.5."""
     if is_blank(cell):
         return None
     with contextlib.suppress(TypeError, ValueError, OverflowError):
@@ -74,7 +74,10 @@ def to_seconds(cell: object, role: str) -> float | None:
 
 
 def to_channels(cell: object) -> list[int] | None:
-    """Numbers from 0, or a call's side. None for any other word, such as a broadcaster's name."""
+    """The channels that a cell names: numbers from 0, or a side such as "A" or "left".
+
+    None for any other word, since a `channel` column may hold a broadcaster's name.
+    """
     if cell is None:
         return None
     if isinstance(cell, list | tuple):

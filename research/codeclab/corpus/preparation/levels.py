@@ -17,9 +17,6 @@ _SHELF_HZ = 1681.974450955533
 _HOPS_A_SECOND = 100
 _LONGEST_CLICK = 4  # hops
 _STEADY_WINDOW = 10  # hops
-_STEADY_DB = 6  # the level of speech varies by more, even in noise as loud as itself
-_ROOM_TONE_DB = -50.0  # steady sound below this counts as silence
-_NEVER_RAISED_DB = -40.0  # and below this, it gets no gain
 _DIGITAL_SILENCE_DB = -100.0
 
 
@@ -81,7 +78,7 @@ def hop_powers(blocks: Iterable[np.ndarray], hop: int) -> np.ndarray:
 class Profile(NamedTuple):
     """How loud audio is over time, for telling speech from silence."""
 
-    powers: np.ndarray  # of each hop, less its mean, since a constant offset is no sound
+    powers: np.ndarray  # of each hop, without any constant offset or deep rumble
     samples: int
 
 
@@ -93,10 +90,19 @@ def hop_at(rate: int) -> int:
 def profile_of(blocks: Iterable[np.ndarray], rate: int) -> Profile:
     powers, samples = [], 0
     for hops in _hops(blocks, hop_at(rate)):
-        means = np.einsum("ijk->ik", hops)[:, None] / hops.shape[1]
-        powers.append(_mean_squares(hops - means))
+        powers.append(_detrended_powers(hops))
         samples += hops.shape[0] * hops.shape[1]
     return Profile(np.concatenate(powers).astype(np.float64), samples)
+
+
+def _detrended_powers(hops: np.ndarray) -> np.ndarray:
+    """Each hop's mean square, once its mean and its slope are taken out."""
+    length = hops.shape[1]
+    centred = hops - np.einsum("ijk->ik", hops)[:, None] / length
+    ramp = np.arange(length, dtype=np.float32) - np.float32((length - 1) / 2)
+    ramp /= np.linalg.norm(ramp) or 1
+    slopes = np.einsum("ijk,j->ik", centred, ramp)
+    return np.maximum(_mean_squares(centred) - np.square(slopes).sum(axis=1) / length, 0)
 
 
 def smoothed(powers: np.ndarray, window: np.ndarray) -> np.ndarray:
@@ -116,16 +122,27 @@ def _padded(powers: np.ndarray, window: int) -> np.ndarray:
     return np.pad(powers, (window // 2, (window - 1) // 2), "reflect")
 
 
-def is_room_tone(powers: np.ndarray, below_db: float = _ROOM_TONE_DB) -> bool:
-    """Whether audio is only faint, steady noise or hum, apart from clicks and digital silence."""
+def is_room_tone(powers: np.ndarray) -> bool:
+    """Whether audio is surely no more than faint noise or hum, so that it can be dropped."""
+    return _is_faint_and_steady(powers, below_db=-50, within_db=3)
+
+
+def _may_be_room_tone(powers: np.ndarray) -> bool:
+    """The level of speech varies by more than this, even in noise that is 10 dB below it."""
+    return _is_faint_and_steady(powers, below_db=-40, within_db=6)
+
+
+def _is_faint_and_steady(powers: np.ndarray, below_db: float, within_db: float) -> bool:
+    """Clicks and digital silence do not count."""
     audible = powers[powers > power_of(_DIGITAL_SILENCE_DB)]
     if len(audible) < 2 * _STEADY_WINDOW:  # too short to tell by its steadiness
         return bool(powers.max() < power_of(SILENT_DB))
     if np.median(audible) >= power_of(below_db):
         return False
-    spans = np.lib.stride_tricks.sliding_window_view(audible, 2 * _LONGEST_CLICK + 1)
+    width = 2 * _LONGEST_CLICK + 1  # so that a click is never the median
+    spans = np.lib.stride_tricks.sliding_window_view(_padded(audible, width), width)
     local = smoothed(np.median(spans, axis=1), np.ones(_STEADY_WINDOW))
-    return bool(local.max() < np.percentile(local, 20) * power_of(_STEADY_DB))
+    return bool(local.max() < np.percentile(local, 2) * power_of(within_db))
 
 
 def loudness(blocks: Iterable[np.ndarray], rate: int) -> float:
@@ -162,15 +179,14 @@ def gain_to(target: float, blocks: Iterable[np.ndarray], rate: int) -> float:
 
     def profiled() -> Iterator[np.ndarray]:
         for hops in _hops(meter.through(blocks), hop):
-            block = hops.reshape(-1, hops.shape[2])
-            powers.append(profile_of([block], rate).powers)
-            yield block
+            powers.append(_detrended_powers(hops))
+            yield hops.reshape(-1, hops.shape[2])
 
     measured = loudness(profiled(), rate)
     if measured == -math.inf:
         return 0.0
     gain = round(min(target - measured, _HIGHEST_PEAK_DB - decibels(meter.peak**2)), 3)
-    return 0.0 if gain > 0 and is_room_tone(np.concatenate(powers), _NEVER_RAISED_DB) else gain
+    return 0.0 if gain > 0 and _may_be_room_tone(np.concatenate(powers)) else gain
 
 
 @functools.cache
@@ -188,4 +204,6 @@ def _k_weighting(rate: int) -> np.ndarray:
     if rate < 2.2 * _SHELF_HZ:  # the audio ends below the shelf, whose filter would be unstable
         zeros, shelf = [1, 0, 0], np.array([1.0, 0, 0])
     _, high_pass = poles(38.13547087602444, 0.5003270373238773)
-    return np.array([np.r_[zeros, shelf] / shelf[0], np.r_[1, -2, 1, high_pass / high_pass[0]]])
+    # The standard's high pass has a slight gain, which would grow to 2 dB at the lowest rates.
+    high_zeros = np.array([1, -2, 1]) / (high_pass[0] if rate < 8000 else 1)
+    return np.array([np.r_[zeros, shelf] / shelf[0], np.r_[high_zeros, high_pass / high_pass[0]]])

@@ -13,13 +13,14 @@ from codeclab.sources.words.timed_text import Gap
 # Lengths in hops of about 10 ms.
 _CUT_WINDOW = np.bartlett(41)  # so that a longer pause is quieter than a shorter one
 _SHORTEST_PAUSE = 13  # the silence in a stop consonant is shorter
+_LEAST_NOISE = 15  # at the lowest level; a dip in speech is narrower
 _LEAST_SPEECH = 20  # before a cut that comes early
 _SHORTEST_SOUND = 8  # anything shorter that stands alone is a click
 _ALONE = 20  # the silence around a sound that stands alone
 
 _PAUSE_BELOW_SPEECH_DB = 30
-_NOISY_PAUSE_BELOW_SPEECH_DB = 18  # enough, if the pause is no louder than the noise
-_ABOVE_NOISE_DB = 3
+_LEAST_SNR_DB = 10
+_ABOVE_NOISE_DB = 1.5
 _SILENCE_BELOW_PEAK_DB = 40
 _MARGIN_SECONDS = 0.1  # of silence are kept, so that a soft onset is not lost
 
@@ -99,11 +100,12 @@ def _in_pause(powers: np.ndarray) -> np.ndarray:
     if levels.is_room_tone(powers):
         return np.ones(len(powers), bool)
     local = levels.smoothed(powers, np.ones(_SHORTEST_PAUSE))
-    speech = levels.without_clicks(local, 2 * _SHORTEST_PAUSE).max()
-    as_noise = min(
-        local.min() * power_of(_ABOVE_NOISE_DB), speech / power_of(_NOISY_PAUSE_BELOW_SPEECH_DB)
-    )
-    return local <= max(speech / power_of(_PAUSE_BELOW_SPEECH_DB), as_noise)
+    speech = levels.without_clicks(local, _SHORTEST_PAUSE).max()
+    is_faint = local <= speech / power_of(_PAUSE_BELOW_SPEECH_DB)
+    # In a noisy recording a pause is not faint, but the level stays flat at the noise's.
+    is_lowest = local <= local.min() * power_of(_ABOVE_NOISE_DB)
+    is_noisy = is_lowest.sum() >= _LEAST_NOISE and speech >= local.min() * power_of(_LEAST_SNR_DB)
+    return is_faint | (is_lowest & is_noisy)
 
 
 def _between_words(

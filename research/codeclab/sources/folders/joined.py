@@ -14,12 +14,12 @@ from codeclab.storage.locations import Location
 
 
 class JoinedSource(Source):
-    """Each row gains `folder`: where its manifest lies, and so where its audio path starts.
+    """The rows of all the subfolders' manifests, and then any audio that none of them lists.
 
-    Audio that lies outside those folders, and is in no manifest, comes last.
+    Each row gains the column `folder`: where its manifest lies, and so where its path starts.
     """
 
-    checks_ids = False  # the parts may well number their rows alike
+    checks_ids = False  # different manifests may use the same ids
     rows_to_survey = 100_000
 
     def __init__(
@@ -64,7 +64,7 @@ class JoinedSource(Source):
     def audio_of(self, fields: Mapping[str, Any]) -> Audio | None:
         if part := self.parts.get(inner := str(fields.get("folder", ""))):
             return part.audio_of(fields)
-        audio = super().audio_of(fields)  # of a subfolder that is gone
+        audio = super().audio_of(fields)  # the row's subfolder no longer exists
         home = SearchPath(self.folder.root / inner, self.options.audio_root)
         return audio and audio._replace(home=home)
 

@@ -1,4 +1,4 @@
-"""What text manifests share."""
+"""The base class of manifests that are text files."""
 
 import abc
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ class Manifest(Source):
 
     @abc.abstractmethod
     def rows(self) -> Iterator[Row]:
-        """As `scan`, without the way to each row's audio."""
+        """The rows with their fields only. `scan` adds where each row's audio is."""
 
     def scan(self) -> Iterator[Row]:
         for file, line, fields, _, stamp, fault in self.rows():

@@ -65,7 +65,7 @@ class JsonManifest(Manifest):
             items = [self._of_file(name, item) for name, item in items.items()]
         elif _is_keyed(items):
             items = [{"id": key} | item for key, item in items.items()]
-            for item in items:  # SpeechBrain, whose layout this is, calls the text so
+            for item in items:  # this is SpeechBrain's layout, which calls the text `words`
                 if isinstance(item.get("words"), str) and not self.options.column("text", item):
                     item["text"] = item.pop("words")
         if not isinstance(items, list):
@@ -95,7 +95,7 @@ class JsonManifest(Manifest):
 
 
 class MoshiManifest(JsonManifest):
-    """moshi-finetune's: a `path` and a `duration`, and word times in a JSON file of that name."""
+    """moshi-finetune's rows: a `path` and a `duration`, with alignments in a JSON file beside."""
 
     @staticmethod
     def fits(manifest: Manifest, first: Mapping[str, Any]) -> bool:

@@ -27,10 +27,10 @@ class KaldiManifest(Manifest):
         super().__init__(location, options)
         folder = location.parent
         self.folder = _KaldiFiles(folder, options.audio_root)
-        self._leading = folder / "segments" if (folder / "segments").is_file() else location
+        self._rows_file = folder / "segments" if (folder / "segments").is_file() else location
         self._files = {n: folder / f for n, f in _FIELD_FILES.items() if (folder / f).is_file()}
         self._fields = list(self._files)
-        if self._leading != location:
+        if self._rows_file != location:
             self._files["audio"] = location
         self._joined = Lookup(
             (key, (name, line, value))
@@ -44,7 +44,7 @@ class KaldiManifest(Manifest):
                 yield number, words[0], "".join(words[1:]).strip()
 
     def _values(self, key: str) -> dict[str, str]:
-        """What each of the other files has for an id."""
+        """An id's value in each of the joined files, by field."""
         values, lines = {}, dict[str, int]()
         for name, line, value in self._joined[key]:
             if (first := lines.setdefault(name, line)) != line:
@@ -55,14 +55,14 @@ class KaldiManifest(Manifest):
         return values
 
     def rows(self) -> Iterator[Row]:
-        for line, key, value in self._entries(self._leading):
+        for line, key, value in self._entries(self._rows_file):
             is_segment = "audio" in self._files
             own, fault = self._segment(value) if is_segment else ({"audio": value}, None)
             path, values = str(own.get("audio")), self._values(key)
             if path.endswith("|") or path.startswith("|") or path == "-":
                 fault = f"`{path}` is a command, and none is ever run; list the audio file itself"
             fields = {"id": key, **own} | {name: values.get(name) for name in self._fields}
-            yield Row(self._leading.shown, line, fields, fault=fault)
+            yield Row(self._rows_file.shown, line, fields, fault=fault)
 
     def _segment(self, value: str) -> tuple[dict[str, Any], str | None]:
         try:

@@ -15,7 +15,7 @@ _LABELS = ("text", "speaker", "language", "gender")
 
 
 def lhotse_kind(fields: Fields, options: SourceOptions) -> str | None:
-    """Which of lhotse's manifests has a row like this; None if none has."""
+    """Which kind of lhotse manifest a row is from; None if it is not lhotse's."""
     if options.column("audio", fields):
         return None
     if "id" in fields and ("supervisions" in fields or str(fields.get("type")).endswith("Cut")):
@@ -81,8 +81,10 @@ def _cut(cut: Fields) -> Fields:
             "with lhotse's save_audios"
         )
     channels = set(_listed(cut.get("channel", 0)))
-    heard = (s for s in cut.get("supervisions", ()) if channels & {*_listed(s.get("channel", 0))})
-    supervisions = sorted(heard, key=lambda supervision: supervision["start"])
+    on_channel = (
+        s for s in cut.get("supervisions", ()) if channels & {*_listed(s.get("channel", 0))}
+    )
+    supervisions = sorted(on_channel, key=lambda supervision: supervision["start"])
     for inner in supervisions:
         overhang = max(-inner["start"], inner["start"] + inner["duration"] - cut["duration"])
         if overhang > ROUNDING_SECONDS and inner.get("text"):

@@ -1,4 +1,4 @@
-"""Which cell of a table is which: by its header, by `--columns`, or where there is no doubt."""
+"""Naming a table's columns: from its header, from `--columns`, or from unambiguous cells."""
 
 import collections
 import csv
@@ -14,7 +14,7 @@ from codeclab.sources.text import RECIPES, is_sentence
 HEADER_WITHIN = 50  # lines; spreadsheets put titles and notes above it
 _DELIMITERS = "\t|;,"
 _ROLE_NAMES = frozenset(itertools.chain(*ROLES.values(), ["language"]))
-# These are stored in lower case. Stored corpora fix the set: a name more would rename a column.
+# These are stored in lower case. Add no name here: it would rename a column of stored corpora.
 _LOWERED = frozenset(
     (*ROLES["audio"], *ROLES["text"], *ROLES["id"], "offset", "duration", "speaker", "language")
 )
@@ -22,15 +22,15 @@ _PATH = re.compile(r"\S*(/\S+|\\\S+|\w\.[A-Za-z]\w{1,3})")
 _LABEL = re.compile(r"[A-Za-z_-]*\d[\w.-]*", re.ASCII)  # such as 7, p225 or 16000
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     delimiter: str
     names: list[str]
     header: list[str] | None = None  # its cells as written
     skipped: int = 0  # lines before the first row
 
 
-def find_layout(file: str, lines: list[str], options: SourceOptions) -> Layout:
-    """From a table's first lines. Raises where the cells' roles are in doubt."""
+def find_layout(file: str, lines: list[str], options: SourceOptions) -> TableLayout:
+    """Find the delimiter and the names from a table's first lines. Raises if they are ambiguous."""
     headers = _possible_headers(file, lines, options)
     sure = next((layout for layout in headers if _is_sure(layout, lines, options)), None)
     if options.columns is not None:
@@ -47,8 +47,8 @@ def find_layout(file: str, lines: list[str], options: SourceOptions) -> Layout:
     )
 
 
-def _possible_headers(file: str, lines: list[str], options: SourceOptions) -> list[Layout]:
-    """The widest first, since a title may be the one word "Audio"."""
+def _possible_headers(file: str, lines: list[str], options: SourceOptions) -> list[TableLayout]:
+    """The lines that could be the header, widest first, since a title may be just "Audio"."""
     found = []
     for (number, line), mark in itertools.product(enumerate(lines, 1), _DELIMITERS):
         cells = _split(line, mark)
@@ -57,12 +57,15 @@ def _possible_headers(file: str, lines: list[str], options: SourceOptions) -> li
         if named and not any(map(is_audio_name, cells)):
             if len(cells) == 1:
                 mark = "," if file.lower().endswith(".csv") else "\t"
-            found.append(Layout(mark, _lowered(cells), cells, number))
+            found.append(TableLayout(mark, _lowered(cells), cells, number))
     return sorted(found, key=lambda layout: -len(list(filter(None, layout.names))))
 
 
-def _is_sure(layout: Layout, lines: list[str], options: SourceOptions) -> bool:
-    """A transcript may be the one word "path". A header has more names, or paths below it."""
+def _is_sure(layout: TableLayout, lines: list[str], options: SourceOptions) -> bool:
+    """Whether a line is surely the header, and not a row whose transcript is a word like "path".
+
+    A header has several known names, or paths below its audio column.
+    """
     if options.audio_column:
         return True
     rows = [_split(line, layout.delimiter) for line in lines]
@@ -76,7 +79,9 @@ def _is_sure(layout: Layout, lines: list[str], options: SourceOptions) -> bool:
     return len({name.casefold() for name in layout.names} & _ROLE_NAMES) > 1
 
 
-def _as_named(file: str, lines: list[str], options: SourceOptions, header: Layout | None) -> Layout:
+def _as_named(
+    file: str, lines: list[str], options: SourceOptions, header: TableLayout | None
+) -> TableLayout:
     names = _lowered(split_names(options.columns or ""))
     _check_distinct("--columns", names)
     if not options.column("audio", names) and not options.column("id", names):
@@ -91,14 +96,14 @@ def _as_named(file: str, lines: list[str], options: SourceOptions, header: Layou
             (len(_split(row, mark)), len(next(csv.reader([row], delimiter=mark)))) for row in rows
         ]
         if 2 * sum(len(names) in pair for pair in widths) >= len(rows):
-            return Layout(mark, names, names)
+            return TableLayout(mark, names, names)
     raise CodeclabError(
         f"{file}: its rows do not have {len(names)} cells between tabs, pipes, semicolons or "
         f"commas (it starts {rows[0].strip()[:80]!r}); name every cell in --columns"
     )
 
 
-def _without_header(file: str, lines: list[str]) -> Layout | None:
+def _without_header(file: str, lines: list[str]) -> TableLayout | None:
     lines = [line for line in lines if line.strip()]
     first = lines[0] if lines else ""
     for mark in _DELIMITERS:
@@ -111,7 +116,7 @@ def _without_header(file: str, lines: list[str]) -> Layout | None:
         width = len(rows[0])
         columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
         if names := _plain_names(columns, mark):
-            return Layout(mark, names)
+            return TableLayout(mark, names)
         if mark in ",;" and f"{mark} " in first and not any(map(is_audio_name, cells[:-1])):
             break  # a list of paths that hold a comma
         raise CodeclabError(
@@ -119,12 +124,12 @@ def _without_header(file: str, lines: list[str]) -> Layout | None:
             f"{first.strip()[:80]!r}); {_advice(columns)}"
         )
     if is_audio_name(first.strip().strip('"')) and not {"\t", "|"} & set(first):
-        return Layout("\t", ["audio"])
+        return TableLayout("\t", ["audio"])
     return None
 
 
 def _plain_names(columns: list[tuple[str, ...]], mark: str) -> list[str] | None:
-    """A file and its text; or LJSpeech's three cells, where the last repeats the second."""
+    """Names for a file and its text, or for LJSpeech's id, text and normalized text. Else None."""
     if not 2 <= len(columns) <= 3 or any(is_audio_name(column[0]) for column in columns[1:]):
         return None
     key = "audio" if is_audio_name(columns[0][0]) else "id"
@@ -139,7 +144,7 @@ def _plain_names(columns: list[tuple[str, ...]], mark: str) -> list[str] | None:
 
 
 def _advice(columns: list[tuple[str, ...]]) -> str:
-    """Names for the cells, unless that would mean choosing among texts or among files."""
+    """Suggest a value for `--columns`, unless there are several texts or files to choose from."""
     files = [i for i, column in enumerate(columns) if is_audio_name(column[0])]
     key = files[0] if files else 0
     others = [

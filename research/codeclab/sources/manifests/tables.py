@@ -21,7 +21,7 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
 class TableManifest(Manifest):
-    """Cells stay the text that they are: `007` is not a number."""
+    """A row for each line. Every cell is kept as text, so `007` does not become a number."""
 
     def __init__(self, location: Location, options: SourceOptions) -> None:
         super().__init__(location, options)
@@ -31,7 +31,7 @@ class TableManifest(Manifest):
         self.names_its_audio = options.column("audio", self.layout.names) is not None
         if not self.names_its_audio:
             self.folder = SearchById(location.parent, options.audio_root)
-        # People type spaces around a delimiter. The header shows that, or else every row does.
+        # Strip spaces around the delimiter if the header has them, or with no header, every row.
         mark, _, header, skipped = self.layout
         typed = head[skipped - 1 : skipped] if header else list(filter(str.strip, head))
         self._space_after = all(f"{mark} " in line for line in typed)
@@ -39,9 +39,10 @@ class TableManifest(Manifest):
         self._quoted = self.layout.delimiter in ";," or self._uses_quotes()
 
     def _uses_quotes(self) -> bool:
-        """Tabs and pipes usually come with no quoting, but spreadsheets and pandas add it.
+        """Whether quotation marks in a file of tabs or pipes are CSV quoting, or part of the text.
 
-        It is quoting if some marks cannot be speech, and the whole file makes sense with it.
+        Such files usually have no quoting, but spreadsheets and pandas add it. We assume quoting
+        if some marks cannot belong to a transcript, and the whole file parses with it.
         """
         mark, names = self.layout.delimiter, self.layout.names
         split = (line.rstrip("\n").split(mark) for line in self.lines() if '"' in line)
@@ -51,7 +52,7 @@ class TableManifest(Manifest):
             for _, cells in self._records(quoted=True):
                 if not any(mark in cell or "\n" in cell for cell in cells):
                     continue
-                # Speech that opens a quotation would swallow the rows up to its end.
+                # A transcript with an unclosed quotation would take in the following rows.
                 later = [line.split(mark) for line in mark.join(cells).split("\n")[1:]]
                 if any(map(is_audio_name, cells)):
                     are_rows = any(map(is_audio_name, itertools.chain(*later)))
@@ -95,7 +96,7 @@ class TableManifest(Manifest):
                 )
             cells += [""] * (len(names) - len(cells))
             fields = dict(zip(names, cells, strict=False))
-            if fields.pop("", None) is not None:  # a column with no name counts where it is filled
+            if fields.pop("", None) is not None:  # keep the filled cells of unnamed columns
                 pairs = enumerate(zip(names, cells, strict=False), 1)
                 fields |= {f"column_{i}": cell for i, (name, cell) in pairs if cell and not name}
             yield Row(self.name, number, fields, fault=fault)
@@ -106,7 +107,7 @@ class TableManifest(Manifest):
 
 
 class FairseqManifest(Manifest):
-    """A folder on the first line, then paths and lengths. The texts are the lines of `NAME.wrd`."""
+    """fairseq's list: a folder, then paths and lengths. The texts are the lines of `NAME.wrd`."""
 
     @staticmethod
     def starts_like(first: str, second: str) -> bool:

@@ -1,4 +1,4 @@
-"""What tar, Parquet and Arrow files share: each has the audio of many rows inside."""
+"""The base class of tar, Parquet and Arrow files, which each hold the audio of many rows."""
 
 import contextlib
 import posixpath
@@ -24,13 +24,13 @@ def split_fields(files: Sequence[Location]) -> list[dict[str, str | None]]:
 
 
 class Shard(Home):
-    kind: str  # as an error calls the format
-    faults: tuple[type[Exception], ...]  # what its library raises at damage
+    kind: str  # the format's name, for errors
+    faults: tuple[type[Exception], ...]  # what its library raises for a damaged file
 
     def __init__(self, place: Location) -> None:
         self.stored = StoredFile(place)
         self.place = place
-        self._listed: tuple[object, ...] | None = None  # the size and time of what rows point into
+        self._listed: tuple[object, ...] | None = None  # the file's size and time when first read
 
     def file(self, name: Any = None) -> StoredFile:
         return self.stored
@@ -40,7 +40,7 @@ class Shard(Home):
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
-        """Around each use of the file, to word its faults."""
+        """Wrap each use of the file: refuses a changed file, and rewords the library's errors."""
         marks = (self.stored.info().marks or ())[:2]
         self._listed = self._listed or marks
         if marks != self._listed:

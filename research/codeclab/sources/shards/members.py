@@ -1,4 +1,4 @@
-"""Which of a tar file's members belong together."""
+"""Grouping a tar file's members into samples."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _INTERNAL = re.compile(r"__[^/]*__([./].*)?")  # WebDataset's own members, such 
 class Member(NamedTuple):
     name: str
     span: range  # of its bytes in the tar file, once that is uncompressed
-    text: bytes | None  # None unless it is text of a sane size
+    text: bytes | None  # its content, if it is text and not too large
 
 
 class Sample(NamedTuple):
@@ -26,7 +26,7 @@ class Sample(NamedTuple):
         return member.name[len(self.key) + 1 :]
 
     def audio(self, chosen: str | None) -> list[Member]:
-        """`chosen` is the extension that the user named."""
+        """The sample's audio members. `chosen` is the extension that the user named, if any."""
         if chosen:
             return [member for member in self.members.values() if self.extension(member) == chosen]
         return [member for name, member in self.members.items() if is_audio_name(name)]
@@ -37,7 +37,7 @@ def is_text_name(name: str) -> bool:
 
 
 def is_listing(name: str) -> bool:
-    """Whether a member speaks of many clips, as a manifest or a list of transcripts does."""
+    """Whether a member describes many clips, as a manifest or a list of transcripts does."""
     return name.casefold().endswith(LISTS) or bool(METADATA.fullmatch(name.rpartition("/")[2]))
 
 
@@ -62,7 +62,7 @@ def group(members: Iterable[Member], chosen: str | None) -> list[Sample]:
 
 
 def _split_by_stem(sample: Sample, chosen: str | None) -> Iterator[Sample]:
-    """In `a_0.50.flac` and `a_0.50.txt` the first dot is part of the name, not of an extension."""
+    """Regroup members whose names have dots of their own, like `a_0.50.flac` and `a_0.50.txt`."""
     stems = {name.rpartition(".")[0] for name in filter(is_audio_name, sample.members)}
     texts = list(filter(is_text_name, sample.members))
     # With one clip and only JSON, either reading gives the same fields.

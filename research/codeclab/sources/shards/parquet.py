@@ -29,7 +29,7 @@ _BESIDE_A_PATH = ("audio_data", "audio_bytes")  # columns of bytes, as CosyVoice
 
 
 class TableFile(Shard):
-    """An audio's `place` is its group of rows, its index there, and the rate given beside it."""
+    """One table. A row's `Audio.place` is its row group, its index there, and its sample rate."""
 
     faults = (OSError, pa.ArrowException)
     is_packed = True
@@ -49,7 +49,7 @@ class TableFile(Shard):
         return range(1)
 
     def holds_audio(self, group: int) -> bool | None:
-        """Whether all of a group's rows do, or none; None if only reading them tells."""
+        """True if all of a group's rows hold audio, False if none do, and None if unknown."""
         return None
 
     def prefetch_group(self, group: int, of_audio: bool) -> None:
@@ -80,14 +80,14 @@ class TableFile(Shard):
             group, index, rate = row.audio.place
             if group != current:
                 cells, current, taken = self._cells(group, index), group, index
-            if index >= taken:  # a row that lies behind is left to `open`
+            if index >= taken:  # an earlier row is read later, by `open`
                 held = _held(next(itertools.islice(cells, index - taken, None)), rate)
                 row, taken = row._replace(audio=row.audio._replace(held=held)), index + 1
             yield row
 
 
 class ArrowFile(TableFile):
-    """As `datasets` saves to disk. A local file is mapped, so a scan touches none of its audio."""
+    """A file of `datasets`' `save_to_disk`. A local one is mapped, so a scan reads no audio."""
 
     kind = "Arrow"
 
@@ -154,7 +154,7 @@ class ParquetFile(TableFile):
 
 @functools.lru_cache(maxsize=64)
 def _footer(file: ParquetFile) -> tuple[pq.FileMetaData, pa.Schema]:
-    """Only the latest are kept, since each may take megabytes."""
+    """A file's metadata and schema. Only recent ones are cached, since each may take megabytes."""
     with file.reading(), file.stored.open(ahead=0) as raw:
         try:
             parquet = pq.ParquetFile(raw)
@@ -166,7 +166,7 @@ def _footer(file: ParquetFile) -> tuple[pq.FileMetaData, pa.Schema]:
 
 
 class TableShards(Source):
-    """The audio column is kept as its path. Other columns keep their Arrow types."""
+    """The rows of tables. The audio column becomes its path, and others keep their Arrow types."""
 
     unit = "row"
     checks_ids = False  # hub data sets often give one id to every reading of a sentence
@@ -239,8 +239,8 @@ class TableShards(Source):
             for fields, path, *is_held in zip(others, paths, *held, strict=True):
                 place = group, next(indexes), rate_beside(fields)
                 is_inside = holds or any(is_held)
-                way = Audio(path, shard, place, is_clip=True) if is_inside else Audio(path, home)
-                yield {audio: path} | fields, way
+                found = Audio(path, shard, place, is_clip=True) if is_inside else Audio(path, home)
+                yield {audio: path} | fields, found
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -263,7 +263,7 @@ def _parts(column: pa.Array) -> dict[str, pa.Array]:
 
 
 def _value(scalar: pa.Scalar) -> object:
-    """Samples go straight to NumPy: a Python list of them would be large and slow."""
+    """A cell as a Python value. Samples become an array, since a list would be large and slow."""
     if not (scalar.is_valid and _is_list(scalar.type)):
         return scalar.as_py()
     values: np.ndarray = scalar.values.to_numpy(zero_copy_only=False)

@@ -26,7 +26,7 @@ _CLIP = 8 << 20  # bytes; a larger member is read piece by piece
 
 
 class Tar(Shard):
-    """An audio's `place` is the span of its bytes, once the file is uncompressed."""
+    """A tar file. A row's `Audio.place` is the span of its bytes in the uncompressed file."""
 
     kind = "tar"
     faults = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError)
@@ -36,8 +36,10 @@ class Tar(Shard):
         self._unpacked = Cache[Replay](1)
 
     def members(self, keep: bool) -> list[Member]:
-        """Each header says where the next is. On a store, fetching everything is far quicker than
-        following them, and is done if there is room to `keep` the bytes until they are needed.
+        """List the members.
+
+        Following the headers of a remote file costs a request each. With `keep`, the whole file is
+        fetched instead, which is far quicker, and its bytes are kept for reading the audio.
         """
         with self.reading(), contextlib.ExitStack() as files:
             if keep:
@@ -85,7 +87,7 @@ class Tar(Shard):
 
 
 def _members(tar: Any) -> Iterator[Member]:
-    """`tar` is a `TarFile`, some of whose attributes have no published types."""
+    """Read the headers, and the text members. `tar` is a `TarFile`, whose stubs lack parts."""
     found: dict[str, Member] = {}
     while member := tar.next():
         tar.members.clear()  # tarfile would keep every header

@@ -23,33 +23,33 @@ _CLIP_FOLDERS = re.compile(r"(^|(?<=/))(wavs?|audio|clips)/(?=[^/]*$)")
 
 
 class TarManifests:
-    """Those of the tar files in one folder. Those of an unknown kind are noted as `unused`."""
+    """The manifests of the tar files in one folder. Unknown manifests are noted as `unused`."""
 
     def __init__(
         self, folder: Location, open_file: OpenManifest, given: str | None, unused: Unused
     ) -> None:
         self._folder, self._open = folder, open_file
         self._beside: list[str] = []
-        self._of_all: Lookup[Row] | None = None
-        with contextlib.suppress(AccessRefused):  # a store need not say what else it has
+        self._shared: Lookup[Row] | None = None
+        with contextlib.suppress(AccessRefused):  # a store may refuse to list the folder
             if name := given or next((n for n in _NEMO_NAMES if (folder / n).is_file()), None):
-                self._of_all = Lookup(self._keyed(folder / name))
+                self._shared = Lookup(self._keyed(folder / name))
                 return
             self._beside = folder.names()
         for name in (name for name in self._beside if "manifest" in name and ".json" in name):
             note_unused(unused, name, folder / name, MANIFEST)
 
-    def of_all(self, shard: Location, member: str) -> list[Row] | None:
+    def shared_rows(self, shard: Location, member: str) -> list[Row] | None:
         """A member's rows in the manifest of all the folder's shards; None without one."""
-        if self._of_all is None:
+        if self._shared is None:
             return None
-        rows = self._of_all[posixpath.normpath(member)]
+        rows = self._shared[posixpath.normpath(member)]
         if len({str(row.fields.get("shard_id")) for row in rows}) > 1:  # shards share the name
             return [row for row in rows if row.fields.get("shard_id") == _number(shard)]
         return rows
 
-    def of_one(self, shard: Location, members: Sequence[Member]) -> dict[str, Entries]:
-        """The manifests of this shard alone, by the folder within it that each speaks for."""
+    def for_shard(self, shard: Location, members: Sequence[Member]) -> dict[str, Entries]:
+        """The manifests of this shard alone, by the folder within it that each describes."""
         name = shard.name.replace("recording.", "cuts.").removesuffix(".tar") + ".jsonl"
         for cuts in (f"{name}.gz", name):
             if cuts.startswith("cuts.") and cuts in self._beside:
@@ -80,13 +80,13 @@ class TarManifests:
             if not isinstance(name, str):
                 cause = row.fault or "names no audio; correct the line"
                 raise CodeclabError(f"{manifest.where(row)}: {cause}")
-            is_nemos = "manifest" in posixpath.basename(manifest.name)
-            key = posixpath.normpath(_NEMO_REPEAT.sub("", name) if is_nemos else name)
+            is_nemo = "manifest" in posixpath.basename(manifest.name)
+            key = posixpath.normpath(_NEMO_REPEAT.sub("", name) if is_nemo else name)
             yield key, row._replace(audio=None)
 
 
 def take(manifests: dict[str, Entries], member: str) -> list[Row] | None:
-    """A member's rows, which leave their manifest; None if no manifest speaks for the member."""
+    """Remove and return a member's rows. None if no manifest covers the member's folder."""
     path = posixpath.normpath(member)
     for folder, entries in manifests.items():
         if not folder or path.startswith(f"{folder}/"):

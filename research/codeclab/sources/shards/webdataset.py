@@ -27,7 +27,7 @@ _OTHER_TEXTS = ("normalized.txt", "lab")  # members that a folder would take as 
 
 
 class TarShards(Source):
-    """Text members become fields named by their extension, and a JSON member's keys do too."""
+    """A row for each sample. A text member is a field named by its extension, as is a JSON key."""
 
     unit = "sample"
     checks_ids = False  # hub data sets often give one id to every reading of a sentence
@@ -40,10 +40,10 @@ class TarShards(Source):
         open_manifest: tar_manifests.OpenManifest,
         manifest: str | None = None,
     ) -> None:
-        """`manifest` is the name of one beside the files that lists them all, if that is known."""
+        """`manifest` names a manifest beside the files that lists all their members, if known."""
         super().__init__(name, options, Folder(files[0].parent))
         self._shards, self._splits = [Tar(file) for file in files], split_fields(files)
-        self._listed: dict[Tar, Ticket] = {}  # each one's members, since listing them is slow
+        self._listed: dict[Tar, Ticket] = {}  # each shard's members, since listing is slow
         self._manifests = {
             folder.path: tar_manifests.TarManifests(folder, open_manifest, manifest, self.unused)
             for folder in {file.parent for file in files}
@@ -74,7 +74,7 @@ class TarShards(Source):
 
     def _rows(self, shard: Tar, members: list[Member]) -> Iterator[Row]:
         manifests = self._manifests[shard.place.parent.path]
-        own = manifests.of_one(shard.place, members)
+        own = manifests.for_shard(shard.place, members)
         lists = TranscriptLists(shard.place.shown)
         for member in members:
             if member.name.casefold().endswith(LISTS):
@@ -88,14 +88,14 @@ class TarShards(Source):
             if row.audio is None:
                 yield from [row] if self._lacks_audio(sample) else []
                 continue
-            entries = manifests.of_all(shard.place, row.audio.name)
+            entries = manifests.shared_rows(shard.place, row.audio.name)
             if entries is None:
                 entries = tar_manifests.take(own, row.audio.name)
             if entries is None or row.fault:
                 yield row
                 continue
             audio = row.audio._replace(is_clip=False)  # a manifest's times are within it
-            # In Shar, the JSON member describes the recording, and the cut has all that is of use.
+            # In Shar, the JSON member only describes the recording, and the cut repeats that.
             kept = ("__key__", "audio") if "sources" in row.fields else row.fields
             fields = {name: row.fields[name] for name in kept}
             for entry in entries:
@@ -107,7 +107,7 @@ class TarShards(Source):
             note_unused(self.unused, path, kind=TRANSCRIPT)
 
     def _lacks_audio(self, sample: Sample) -> bool:
-        """Whether a sample with no one audio file is a failed row, and not some other file."""
+        """Whether a sample without exactly one audio file is a failed row, or just another file."""
         for name in sample.members:
             note_unused(self.unused, name)
         is_transcript = any(is_text_name(name) and kind_of(name) for name in sample.members)
@@ -146,8 +146,8 @@ class TarShards(Source):
             fields |= self._from_subtitles(sample, fields)
         if caught.error and "unused-files" not in self.options.allowed:
             fault = fault or f"{caught.error}, or pass --allow unused-files"
-        way = Audio(audio[0].name, shard, audio[0].span, is_clip=True)
-        return Row(file.shown, 0, fields, way, stamp, fault)
+        found = Audio(audio[0].name, shard, audio[0].span, is_clip=True)
+        return Row(file.shown, 0, fields, found, stamp, fault)
 
     def _fields(self, extension: str, member: Member) -> dict[str, Any]:
         if (data := member.text) is None:

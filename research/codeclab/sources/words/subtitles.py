@@ -72,7 +72,7 @@ def choose_language(languages: Collection[str], wanted: str | None) -> str:
 def _cues(lines: list[str], name: str) -> Iterator[_Cue]:
     is_vtt = next((line for line in lines if line.strip()), "").lstrip().startswith("WEBVTT")
     cue, is_text = None, False
-    for number, (line, following) in enumerate(itertools.pairwise([*lines, ""])):
+    for number, line in enumerate(lines):
         starts_block = number == 0 or not lines[number - 1]
         if timing := _TIMING.fullmatch(line):
             yield from [cue] if cue else []
@@ -85,14 +85,22 @@ def _cues(lines: list[str], name: str) -> Iterator[_Cue]:
             )
         elif is_vtt and starts_block and _NOT_A_CUE.match(line):
             is_text = False
-        elif _TIMING.fullmatch(following) and (line.strip().isdigit() or (is_vtt and starts_block)):
-            continue  # the next cue's number or name
+        elif _names_a_cue(line, lines[number + 1 : number + 3], starts_block, is_vtt):
+            continue
         elif cue and is_text and _plain(line):
             cue.lines.append(line)
     if cue:
         yield cue
     elif not is_vtt and any(map(str.strip, lines)):
         raise CodeclabError(f"{name}: has no cues; save it as SRT or WebVTT")
+
+
+def _names_a_cue(line: str, following: list[str], starts_block: bool, is_vtt: bool) -> bool:
+    """Whether a line is the next cue's number or name, rather than text of the cue before."""
+    if starts_block and not is_vtt:  # some files have a blank line after every line
+        following = [later for later in following if later.strip()]
+    is_name = line.strip().isdigit() or (is_vtt and starts_block)
+    return is_name and bool(following and _TIMING.fullmatch(following[0]))
 
 
 def _without_repeats(cues: list[_Cue]) -> list[_Cue]:

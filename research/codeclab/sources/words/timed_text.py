@@ -107,7 +107,7 @@ def _passages(
         passage = _Passage(match.start, word.start, word.end, anchor, word.is_cue, word.speaker)
         last = passages.pop() if passages else None
         # Of words such as "eighteen eleven" for "1811", only the run as a whole has a place.
-        is_spelled = match.is_spelled and word.is_timed
+        is_spelled = (match.is_spelled and word.is_timed) or not written_words(word.text)
         is_guessed = not (is_spelled or was_spelled)
         if match.start > done and written_words(untimed := text[done : match.start]):
             passages += _around_untimed(text, last, untimed, passage)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from codeclab.errors import CodeclabError
 from codeclab.formats.audio.reading import Segment
-from codeclab.sources.words.entries import Key
+from codeclab.sources.words.entries import Key, plain_name
 from codeclab.sources.words.spelling import ends_sentence, written_words
 from codeclab.sources.words.timed_lists import Entry, TimedList
 
@@ -152,10 +152,16 @@ def _placed(
 
 
 def _end_of(entry: Entry, start: float, following: Entry | None) -> float:
-    """An entry with no end lasts until the next starts, if its words can take that long."""
+    """An entry with no end lasts until the next starts, or as long as its words can take."""
     if entry.end is not None:
         return max(entry.end, start)
-    end = start + WORD_SECONDS * len(written_words(entry.label or ""))
+    if (
+        entry.form.start
+        and plain_name(entry.form.start[0]).startswith("time")
+        and not entry.form.end
+    ):
+        return start  # an event
+    end = start + (WORD_SECONDS * len(written_words(entry.label or "")) or math.inf)
     if following and following.start is not None:
         return max(min(end, following.start), start)
     return end
@@ -171,11 +177,18 @@ def _with_estimates(
         if not is_missing:
             result += filter(None, found)
             continue
-        missing = entries[len(result) : len(result) + len(found)]
-        following = len(result) + len(found)
-        after = placed[following] if following < len(placed) else None
-        result += _estimated(missing, result[-1] if result else None, after, holder)
+        stop = len(result) + len(found)
+        after = placed[stop] if stop < len(placed) else None
+        missing = entries[len(result) : stop]
+        # Punctuation that is an entry of its own stays with the word before it.
+        marks = sum(1 for _ in itertools.takewhile(_has_no_word, missing))
+        for part in filter(None, (missing[:marks], missing[marks:])):
+            result += _estimated(part, result[-1] if result else None, after, holder)
     return result
+
+
+def _has_no_word(entry: Entry) -> bool:
+    return not written_words(entry.label or "")
 
 
 def _estimated(
@@ -184,19 +197,19 @@ def _estimated(
     after: Placed | None,
     holder: tuple[float, float] | None,
 ) -> Iterator[Placed]:
-    """Spread entries over the gap between two others, next to the one in the same sentence."""
-    words = sum(bool(written_words(entry.label or "")) for entry in missing)
+    """Spread entries over the gap between two others, next to the one in the same sentence.
+
+    If the punctuation does not show which that is, they fill the gap, so that no cut is made there.
+    """
+    words = sum(not _has_no_word(entry) for entry in missing)
     first, last = holder or (0.0, math.inf)
     first, last = before.end if before else first, after.start if after else last
-    first = min(first, last)
-    starts_sentence = before is None or (words and ends_sentence(before.entry.label or ""))
-    neighbour = after if after and starts_sentence else before
-    if last - first > 2 * WORD_SECONDS * words:
-        if neighbour is after and after:
-            first = last - WORD_SECONDS * words
-        else:
-            last = first + WORD_SECONDS * words
-    step = (last - first) / len(missing)
+    first, neighbour = min(first, last), before
+    if after and (before is None or (words and ends_sentence(before.entry.label or ""))):
+        first, neighbour = max(first, last - WORD_SECONDS * words), after
+    elif after is None or not words or ends_sentence(missing[-1].label or ""):
+        last = min(last, first + WORD_SECONDS * words)
+    step = (last - first) / len(missing) if last > first else 0.0
     for number, entry in enumerate(missing):
         start = first + number * step
         anchor = neighbour.anchor if neighbour and words <= FEW_WORDS else start + step / 2
