@@ -7,6 +7,7 @@ a head or a codebook row, K codebooks.
 from codeclab.layers.attention import Attention
 from codeclab.layers.conv import Conv, ConvGroup, Upsample, gap_frames, step_groups
 from codeclab.layers.convnext import ConvNext
+from codeclab.layers.fft import irfft, rfft
 from codeclab.layers.linear import Linear, Precision
 from codeclab.layers.quantizers.base import Quantized, Quantizer
 from codeclab.layers.quantizers.codebook import Codebook, look_up, nearest
@@ -41,7 +42,9 @@ __all__ = [
     "Transformer",
     "Upsample",
     "gap_frames",
+    "irfft",
     "look_up",
     "nearest",
+    "rfft",
     "step_groups",
 ]

@@ -14,6 +14,7 @@ from flax import nnx
 from codeclab.layers.attention import Attention
 from codeclab.layers.conv import gap_frames, step_groups
 from codeclab.layers.convnext import ConvNext
+from codeclab.layers.fft import irfft, rfft
 from codeclab.layers.linear import Linear, Precision
 from codeclab.layers.quantizers.split import SplitQuantizer
 from codeclab.layers.signal import Signal, with_past
@@ -34,24 +35,27 @@ def _taper(length: int, rise: int, fall: int) -> np.ndarray:
     return np.concatenate([up, np.ones(length - rise - fall), down[::-1]]).astype(np.float32)
 
 
+def _unitary_rfft(x: jax.Array, size: int) -> list[jax.Array]:
+    return [part * size**-0.5 for part in rfft(x, size)]
+
+
 def analyse(frames: jax.Array, cfg: NanoConfig) -> jax.Array:
     """[B, F + 1, hop] -> features [B, F, ...]: the last two frames' levels, the last's phases."""
     hop = cfg.hop
     pair = jnp.concatenate([frames[:, :-1], frames[:, 1:]], axis=-1)
-    long = jnp.fft.rfft(pair * _taper(2 * hop, 2 * hop - hop // 2, hop // 2), norm="ortho")
-    edge = _taper(hop, hop // 8, hop // 8)
-    short = jnp.fft.rfft(frames[:, 1:] * edge, cfg.span, norm="ortho")
-    long_power, short_power = (x.real**2 + x.imag**2 + _FLOOR for x in (long, short))
+    long = _unitary_rfft(pair * _taper(2 * hop, 2 * hop - hop // 2, hop // 2), 2 * hop)
+    short = _unitary_rfft(frames[:, 1:] * _taper(hop, hop // 8, hop // 8), cfg.span)
+    long_power, short_power = (real**2 + imag**2 + _FLOOR for real, imag in (long, short))
     squeeze = 5 * short_power**-0.35  # magnitudes to the power 0.3
     levels = (jnp.log(long_power) + 12) / 5
-    return jnp.concatenate([levels, short.real * squeeze, short.imag * squeeze], axis=-1)
+    return jnp.concatenate([levels, *(part * squeeze for part in short)], axis=-1)
 
 
 def synthesise(features: jax.Array, cfg: NanoConfig) -> jax.Array:
     """A level and a direction for each bin [B, F, 3 * bins] -> tapered audio [B, F, span]."""
     level, real, imag = jnp.split(features, 3, axis=-1)
     gain = jnp.exp(jnp.minimum(level - 5, 3)) * jax.lax.rsqrt(real**2 + imag**2 + 0.1)
-    wave = jnp.fft.irfft(jax.lax.complex(gain * real, gain * imag), cfg.span, norm="ortho")
+    wave = irfft(gain * real, gain * imag, cfg.span) * cfg.span**0.5
     return wave * _taper(cfg.span, cfg.overlap, cfg.overlap)
 
 

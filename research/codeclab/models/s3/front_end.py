@@ -12,6 +12,7 @@ import numpy as np
 
 from codeclab.errors import CodeclabError
 from codeclab.formats import spectra
+from codeclab.layers.fft import rfft
 from codeclab.layers.linear import einsum
 from codeclab.layers.signal import Signal
 from codeclab.layers.task import LongClip
@@ -90,8 +91,8 @@ def log_mel(pieces: Signal, frames: int, bands: int) -> Signal:
     cut = jnp.concatenate([steps[:, i : i + count] for i in range(3)], axis=-1)[..., :WIDTH]
     live = jnp.pad(pieces.live, after)[:, WIDTH - 1 :: STEP][:, :count]
 
-    spectrum = jnp.fft.rfft(cut * np.hanning(WIDTH + 1)[:-1].astype(np.float32))
-    power = jnp.square(spectrum.real) + jnp.square(spectrum.imag)
+    real, imag = rfft(cut * np.hanning(WIDTH + 1)[:-1].astype(np.float32))
+    power = jnp.square(real) + jnp.square(imag)
     mel = Signal(einsum("btf,fm->btm", power, jnp.asarray(_filters(bands)), "float32"), live)
     peak = jnp.maximum(mel.masked().max(axis=(1, 2)), pieces.values[:, 0, 1])
     floor = jnp.maximum(_FLOOR * peak, _LEAST_POWER)[:, None, None]

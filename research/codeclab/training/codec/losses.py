@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from codeclab.errors import CodeclabError
 from codeclab.formats.spectra import MEL_FLOOR, MEL_SCALES, mel_filters
+from codeclab.layers.fft import rfft
 from codeclab.layers.linear import einsum
 
 _TINY = 1e-12  # under each square root, whose gradient is infinite at silence
@@ -42,8 +43,7 @@ def stft(wave: jax.Array, window: int) -> tuple[jax.Array, jax.Array]:
     frames = jnp.concatenate([quarters[:, i : i + count] for i in range(4)], axis=-1)
     taper = np.hanning(window + 1)[:-1].astype(np.float32)
     if window > _LONGEST_PRODUCT:
-        spectrum = jnp.fft.rfft(frames * taper)
-        return spectrum.real, spectrum.imag
+        return rfft(frames * taper)
     basis = jnp.asarray(np.fft.rfft(np.diag(taper)), jnp.complex64)
     real, imag = (
         einsum("btn,nf->btf", frames, part, "float32") for part in (basis.real, basis.imag)
