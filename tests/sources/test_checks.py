@@ -19,6 +19,13 @@ def two(**columns):
 CLIPS, ONE_FILE, TEXTS = ["a.wav", "b.wav"], ["talk.wav"] * 2, [KETTLE, GATE]
 MISREAD = [
     (two(audio=ONE_FILE, text=TEXTS), "line 1 and line 2: .*same audio", {"allow": "shared-audio"}),
+    (
+        two(audio=["call.wav"] * 2, text=TEXTS, channel=["agent", "customer"]),
+        "different texts for the same audio",
+        {"allow": "shared-audio"},
+    ),
+    (two(audio=CLIPS, channel=["ch0", "ch1"]), "the channel 'ch0'", {"channel_column": ""}),
+    (two(audio=CLIPS, channel=[1, 2]), "count from 0", {"channel_column": "channel"}),
     (two(audio=CLIPS, text=["", " "]), "every text is empty", {"text_column": ""}),
     (two(audio=CLIPS, said=TEXTS), "sentences in said", {"text_column": "said"}),
     (two(audio=CLIPS, text=["a.txt", "b.txt"]), "names of files", {"text_column": "text"}),
@@ -58,11 +65,12 @@ def test_rows_that_look_misread_are_refused_before_any_encoding(
         two(audio=ONE_FILE, text=[KETTLE] * 2),
         two(audio=ONE_FILE, text=TEXTS, offset=[0, 1]),
         two(audio=["call.wav"] * 2, text=TEXTS, channel=[0, 1]),
-        two(audio=CLIPS, text=["", GATE]),
+        two(audio=["call.wav"] * 2, text=TEXTS, channel=["[0]", "[1]"]),
+        two(audio=CLIPS, text=["", GATE], channel=["BBC Radio 4", "NPR"]),
         two(audio=CLIPS, speaker=["anna", "ben"], source=["http://a.org/a b c.mp3"] * 2),
         two(audio=CLIPS, text=TEXTS, words=[[{"word": "The", "start": 0, "end": 0.1}]] * 2),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_sound_rows_pass(tmp_path, rows):
     assert len(opened(write(tmp_path, FILES | {"m.jsonl": rows}) / "m.jsonl")[1]) == 2

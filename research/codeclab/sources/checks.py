@@ -21,13 +21,14 @@ from codeclab.sources.base import Row, Source
 from codeclab.sources.options import ROLES
 from codeclab.sources.sidecars import has_timed_lines
 from codeclab.sources.text import RECIPES, is_sentence
-from codeclab.sources.times import is_blank
+from codeclab.sources.times import is_blank, to_channels
 from codeclab.sources.unused import AUDIO, MANIFEST, SHARD, TRANSCRIPT, kind_of
 
 _SAMPLED = 200  # the first rows, for the checks of what a column looks like
 _LONGEST_USUAL_SECONDS = 100  # of a segment
 _START = re.compile(r"(?<![a-z])(start|begin|offset|onset|from)", re.IGNORECASE)
 _END = re.compile(r"(?<![a-z])(end|stop|dur|to(?![a-z]))", re.IGNORECASE)
+_CHANNEL_NAME = re.compile(r"(ch|chan|channel|track|side)[ _-]?(\d+|[ablr])", re.IGNORECASE)
 _UNUSED = {  # the cause and the cure
     SHARD: ("has both the rows that were read and other shards", "give the files that you mean"),
     AUDIO: ("has audio in a format that cannot be read", "convert that audio to FLAC"),
@@ -64,6 +65,7 @@ class _RowChecks:
         self._columns: dict[str, object] = {}  # an ordered set
         self._lacks_text = False  # whether some row has no text field
         self._sample: list[Row] = []
+        self._channel_cells: dict[str, object] = {}  # the different ones, by their text
         self._pair_hashes: dict[PairOf, array.array[int]] = {}
         if source.checks_ids or self._options.id_column:
             self._pair_hashes[_audio_of_id] = array.array("q")
@@ -79,6 +81,8 @@ class _RowChecks:
             return
         cells = self._options.cells(row.fields)
         self._lacks_text |= "text" not in cells
+        if "channel" in cells and len(self._channel_cells) < _SAMPLED:
+            self._channel_cells.setdefault(str(cells["channel"]), cells["channel"])
         is_in_a_file = row.audio and row.audio.sidecar and row.audio.sidecar[0] != "alignments"
         self._texts += bool(is_in_a_file) or not is_blank(cells.get("text"))
         for pair_of, hashes in self._pair_hashes.items():
@@ -95,6 +99,7 @@ class _RowChecks:
         self._check_columns()
         self._check_unused()
         self._check_times()
+        self._check_channels()
         if self._options.text_column is None:
             self._check_texts()
         if rows := self._conflict(_audio_of_id):
@@ -179,6 +184,23 @@ class _RowChecks:
                 f"each a row, {RECIPES}, or pass --start-column '' to use whole files"
             )
 
+    def _check_channels(self) -> None:
+        """Refuse channels that would be mixed although a row names one, or that count from 1."""
+        is_named = bool(self._options.channel_column)
+        cells = [cell for cell in self._channel_cells.values() if not is_blank(cell)]
+        for cell in cells:
+            if not _channels(cell) and (is_named or _CHANNEL_NAME.fullmatch(str(cell).strip())):
+                raise self._refusal(
+                    f"has the channel {cell!r:.40}; give a number from 0, A, B, left or right, or "
+                    "pass --channel-column '' to mix the channels"
+                )
+        if not is_named and set(map(_channels, cells)) == {(1,), (2,)}:
+            column = self._options.column("channel", self._columns)
+            raise self._refusal(
+                "its channels are 1 and 2, but channels count from 0; change them to 0 and 1, or "
+                f"pass --channel-column {column} if they are the second and the third"
+            )
+
     def _check_texts(self) -> None:
         roles = self._options.roles(self._columns)
         column = roles.get("text")
@@ -230,8 +252,17 @@ def _text_of_audio(row: Row, cells: dict[str, Any]) -> Pair:
     audio, get = row.audio, cells.get
     if not (audio and audio.home and get("text")) or audio.is_clip:
         return None
-    part = get("offset"), get("duration"), get("start"), get("end"), get("channel")
+    part = get("offset"), get("duration"), get("start"), get("end"), _channels(get("channel"))
     return (audio.name, audio.home, audio.place, part), get("text")
+
+
+def _channels(cell: object) -> tuple[int, ...]:
+    """Nothing for a cell that selects no channel, since its row then reads the mix."""
+    if cell is None or type(cell) is int:  # the usual cases, which every row of a scan meets
+        return () if cell is None else (cell,)
+    with contextlib.suppress(CodeclabError):
+        return tuple(to_channels(cell) or ())
+    return (-1,)  # the row fails when it is read
 
 
 def _hash(value: object) -> int:

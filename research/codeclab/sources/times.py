@@ -10,6 +10,7 @@ from codeclab.errors import CodeclabError
 
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:\.\d+)?)")
 _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_CHANNEL_LIST = re.compile(r"\[ *\d{1,3}( *, *\d{1,3})* *\]")
 _TO_THE_END = (-1, "-1", "-1.0")  # as Kaldi writes an end
 ROUNDING_SECONDS = 0.1  # manifests round their times
 
@@ -85,6 +86,8 @@ def to_channels(cell: object) -> list[int] | None:
         return found or None
     if isinstance(cell, str):
         word = cell.strip().casefold()
+        if _CHANNEL_LIST.fullmatch(word):  # as a table's cell holds a list
+            return [int(number) for number in re.findall(r"\d+", word)]
         if not re.fullmatch(r"-?\d{1,9}(\.0)?", word):
             return [_SIDES[word]] if word in _SIDES else None
         cell = float(word)

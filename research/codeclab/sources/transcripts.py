@@ -11,7 +11,7 @@ from codeclab.sources import text
 LISTS = (".trans.txt", "transcripts.tsv", "transcripts.txt")  # names that surely are such lists
 _NAMED_AS_TEXTS = re.compile(r"transcri|(?<![a-z])(trans|texts?|prompts?|sentences?)(?![a-z])")
 _NAMED_AS_OTHER = re.compile(r"translat|phon|pinyin|kana|caption|descri|summar|lexicon|hyp")
-_NAME_AND_TEXT = re.compile(r"([^\s:|,;]+) *[:|,;](.*)")
+_NAME_AND_TEXT = re.compile(r"([^\s:|,;]+)(?: *[:|]|[,;])(.*)")
 _SURE, _NAMED, _UNNAMED = range(3)  # how well a list's name shows that it holds transcripts
 
 
@@ -45,12 +45,12 @@ class TranscriptLists:
             return
         elif _NAMED_AS_TEXTS.search(name):
             rank = _NAMED
-        elif 2 * sum(map(text.is_sentence, texts.values())) > len(texts):
+        elif 2 * sum(text.is_sentence(words) for _, words in texts) > len(texts):
             rank = _UNNAMED
         else:  # speakers or labels, perhaps
             return
         known = self._texts.setdefault(posixpath.dirname(path) if folder is None else folder, {})
-        for key, words in texts.items():
+        for key, words in texts:
             known.setdefault(key, []).append(_Listed(rank, words, path))
 
     def text_of(self, clip: str) -> str | None:
@@ -81,20 +81,27 @@ class TranscriptLists:
         return None
 
     def _best(self, name: str, entries: list[_Listed]) -> _Listed:
-        best = min(reversed(entries), key=lambda entry: entry.rank)
+        best = min(entries, key=lambda entry: entry.rank)
         for other in entries:
-            if other.rank == best.rank != _SURE and other.text != best.text:
-                raise CodeclabError(
-                    f"{self._source}: {other.path} and {best.path} give {name!r} different texts; "
-                    "rename the right one to transcripts.txt"
+            if other.rank != best.rank or other.text == best.text:
+                continue
+            if other.path == best.path:
+                cause = f"{best.path} gives {name!r} two texts; remove the wrong line"
+            else:
+                cure = (
+                    "remove one"
+                    if best.rank == _SURE
+                    else "rename the right one to transcripts.txt"
                 )
+                cause = f"{best.path} and {other.path} give {name!r} different texts; {cure}"
+            raise CodeclabError(f"{self._source}: {cause}")
         return best
 
 
-def _from_lines(lines: Iterable[str]) -> dict[str, str]:
-    """Nothing if the lines have a third cell, since either of two could be the text."""
-    texts = dict(pair for line in map(str.strip, lines) if line for pair in _readings(line))
-    return {} if any("\t" in words for words in texts.values()) else texts
+def _from_lines(lines: Iterable[str]) -> list[tuple[str, str]]:
+    """Each name and its text. Nothing if a line has a third cell, which may be the text."""
+    texts = [pair for line in map(str.strip, lines) if line for pair in _readings(line)]
+    return [] if any("\t" in words for _, words in texts) else texts
 
 
 def _readings(line: str) -> Iterator[tuple[str, str]]:
@@ -107,9 +114,9 @@ def _readings(line: str) -> Iterator[tuple[str, str]]:
     yield name.strip(), words.strip(" ")
 
 
-def _from_json(lines: Iterable[str]) -> dict[str, str]:
+def _from_json(lines: Iterable[str]) -> list[tuple[str, str]]:
     """From one object, whose values are texts or objects with a `text`."""
     found = text.parse_json("".join(lines))
     values = found.items() if isinstance(found, dict) else ()
     texts = {name: v.get("text") if isinstance(v, dict) else v for name, v in values}
-    return {name: words.strip() for name, words in texts.items() if isinstance(words, str)}
+    return [(name, words.strip()) for name, words in texts.items() if isinstance(words, str)]

@@ -180,6 +180,11 @@ def test_every_timed_list_is_limited_to_its_piece():
     assert two["segments"] == [{"start": 0, "end": 1.7, "text": SECOND} | rest]
 
 
+def test_a_turn_keeps_what_is_not_about_its_words():
+    turn = {"start": 0, "end": 5.2, "speakers": ["Ann", "Ben"], "label": "loud music"}
+    assert cuts({"turns": [turn]})[1].fields["turns"] == [turn | {"end": 1.8}]
+
+
 def test_trimming_alone_shifts_every_list(tmp_path):
     [kept] = tokenize([row(text=TEXT, **LISTS)], tmp_path, trim=True)
     assert (kept["text"], kept["vad"]) == (TEXT, [[0.1, 2.1], [2.7, 4.3]])

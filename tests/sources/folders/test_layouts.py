@@ -68,7 +68,7 @@ def test_transcripts_wherever_they_lie(tmp_path, files):
         ({"x/metadata.csv": "speaker,age\n1,2"}, "table, such as x/metadata.csv"),
         ({"txt/a.txt": "x"}, "transcripts, such as txt/a.txt"),
         ({"x/a.TextGrid": "x"}, "transcripts, such as x/a.TextGrid"),
-        ({"x/a.json": "{"}, "transcripts, such as x/a.json"),
+        ({"x/a.json": "{}"}, "transcripts, such as x/a.json"),
         ({"transcripts.txt": "c x\nd y"}, "such as transcripts.txt"),
         ({"transcripts.tsv": "a\t7\tone"}, "such as transcripts.tsv"),
         ({"d.pcm": WAV_A, "e.png": "x"}, "audio in a format that cannot be read, such as d.pcm"),
@@ -90,7 +90,14 @@ def test_other_tables_are_no_loss_if_no_text_is_missing(tmp_path):
 
 
 def test_audio_is_known_by_its_content(tmp_path):
-    files = {"LICENSE": "x", "a.dat": WAV_A, "a.wav.bak": WAV_A, "about": "x", "b": WAV_B}
+    files = {
+        "LICENSE": "x",
+        "0.dat": "x",
+        "a.dat": WAV_A,
+        "a.wav.bak": WAV_A,
+        "about": "x",
+        "b": WAV_B,
+    }
     assert_rows(write(tmp_path, files), [(None, A), (None, B)])
 
 

@@ -52,6 +52,13 @@ def test_two_lists_that_disagree(tmp_path):
     assert_rows(tmp_path, BOTH)
 
 
+def test_a_list_that_gives_a_clip_two_texts(tmp_path):
+    write(tmp_path, CLIPS | {"transcripts.txt": f"a1 {ONE}\nb2 {TWO}\nb2 {TWO}"})
+    assert_rows(tmp_path, BOTH)
+    with pytest.raises(CodeclabError, match="gives 'a1' two texts"):
+        opened(write(tmp_path, {"transcripts.txt": f"a1 {ONE}\na1 {TWO}"}))
+
+
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("value", [lambda text: text, lambda text: {"sentence": text, "age": 9}])
 def test_a_json_object_keyed_by_file_as_the_source(tmp_path, value, indent):

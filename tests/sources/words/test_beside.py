@@ -133,6 +133,13 @@ def test_broken_subtitles_fail_their_row(tmp_path, content, cause):
     assert read(tmp_path, files, allow="unused-files") == (TEXT, [])
 
 
+def test_broken_json_fails_a_row_that_has_no_other_text(tmp_path):
+    with pytest.raises(CodeclabError, match=r"talk\.json, line 2: invalid JSON"):
+        read(tmp_path, {"talk.json": '{"text": "He left.",\n]'})
+    assert read(tmp_path, {}, text_column="") == ("", [])
+    assert read(tmp_path, {"talk.srt": SRT}) == (TEXT, CUES)
+
+
 def test_a_clip_does_not_take_another_clips_subtitles(tmp_path):
     files = {"talk.wav": WAV_A, "talk.en.wav": WAV_B, "talk.en.srt": SRT}
     assert [row.fields.get("text") for row in opened(write(tmp_path, files))[1]] == [TEXT, None]

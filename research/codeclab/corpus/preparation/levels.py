@@ -18,6 +18,7 @@ _HOPS_A_SECOND = 100
 _LONGEST_CLICK = 4  # hops
 _STEADY_WINDOW = 10  # hops
 _DIGITAL_SILENCE_DB = -100.0
+_ROUNDING = 1e-5  # of a power, which is all that float32 leaves of a constant
 
 
 def decibels(power: float) -> float:
@@ -98,11 +99,17 @@ def profile_of(blocks: Iterable[np.ndarray], rate: int) -> Profile:
 def _detrended_powers(hops: np.ndarray) -> np.ndarray:
     """Each hop's mean square, once its mean and its slope are taken out."""
     length = hops.shape[1]
-    centred = hops - np.einsum("ijk->ik", hops)[:, None] / length
-    ramp = np.arange(length, dtype=np.float32) - np.float32((length - 1) / 2)
-    ramp /= np.linalg.norm(ramp) or 1
-    slopes = np.einsum("ijk,j->ik", centred, ramp)
-    return np.maximum(_mean_squares(centred) - np.square(slopes).sum(axis=1) / length, 0)
+    lines = np.tensordot(hops, _mean_and_slope(length), (1, 1))  # [hops, channels, 2]
+    powers = _mean_squares(hops)
+    rest = powers - np.einsum("ijk,ijk->i", lines, lines) / length
+    return np.where(rest > _ROUNDING * powers, rest, 0)
+
+
+@functools.lru_cache(maxsize=256)
+def _mean_and_slope(length: int) -> np.ndarray:
+    """[2, length]: a constant and a ramp, each of norm 1."""
+    ramp = np.arange(length) - (length - 1) / 2
+    return np.array([np.full(length, length**-0.5), ramp / (np.linalg.norm(ramp) or 1)], np.float32)
 
 
 def smoothed(powers: np.ndarray, window: np.ndarray) -> np.ndarray:
@@ -119,7 +126,11 @@ def without_clicks(powers: np.ndarray, longest: int = _LONGEST_CLICK) -> np.ndar
 
 
 def _padded(powers: np.ndarray, window: int) -> np.ndarray:
-    return np.pad(powers, (window // 2, (window - 1) // 2), "reflect")
+    """Mirrored at both ends. `np.pad` would cost more than all the rest for a short clip."""
+    before, after = window // 2, (window - 1) // 2
+    if len(powers) <= before:
+        return np.pad(powers, (before, after), "reflect")
+    return np.concatenate([powers[before:0:-1], powers, powers[-2 : -2 - after : -1]])
 
 
 def is_room_tone(powers: np.ndarray) -> bool:

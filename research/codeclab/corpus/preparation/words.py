@@ -47,6 +47,7 @@ class Transcript:
         self._times = read_word_times(fields, segment, self._options, text_column=self._text_column)
         self._duration = segment.duration
         self._slicer = Slicer(self._times.spoken, self._own_value)
+        self._known_copies: dict[tuple[object, int], bool] = {}  # by a name and its value's `id`
         self._timed_texts: dict[tuple[str, int | None], TimedText | None] = {}
 
     def gaps(self) -> list[Gap]:
@@ -107,6 +108,12 @@ class Transcript:
         return name == self._text_column or plain_name(name) in ROLES["text"]
 
     def _has_copy(self, name: object, value: object) -> bool:
+        """Whether a value is, or holds, the transcript in some form. Each piece asks again."""
+        if (key := (name, id(value))) not in self._known_copies:
+            self._known_copies[key] = self._find_copy(name, value)
+        return self._known_copies[key]
+
+    def _find_copy(self, name: object, value: object) -> bool:
         if isinstance(value, Mapping):
             return any(self._has_copy(key, item) for key, item in value.items())
         if not isinstance(value, str | list | tuple) or not value or is_audio_name(str(value)):
@@ -128,8 +135,9 @@ class Transcript:
 
     def _own_value(self, entry: Placed, key: str | int, value: object, window: Window) -> object:
         """A value of an entry that a cut goes through, such as a segment's text or speaker."""
-        if isinstance(value, list | tuple):  # such as Whisper's tokens
-            return None
+        if isinstance(value, list | tuple):  # beside a text, such as Whisper's token ids
+            has_text = plain_name(entry.entry.form.label) in TEXT_KEYS
+            return None if has_text or self._has_copy(key, value) else value
         if not isinstance(value, str):
             return self._divided(value, window, entry) if isinstance(value, Mapping) else value
         is_text = plain_name(key) in TEXT_KEYS or self._has_copy(key, value)

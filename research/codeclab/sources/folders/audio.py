@@ -16,6 +16,8 @@ from codeclab.sources.transcripts import LISTS, TranscriptLists
 from codeclab.sources.unused import TRANSCRIPT, kind_of, note_unused, walk_source
 from codeclab.storage.locations import Location
 
+_EXAMINED = 10
+
 
 class AudioFolder(Source):
     """A row for each audio file in a folder and its subfolders."""
@@ -29,9 +31,10 @@ class AudioFolder(Source):
         location: Location,
         options: SourceOptions,
         loose_lists: Mapping[str, str],
-        skips: Callable[[str], bool] = lambda path: False,
+        skips: Callable[[str], bool] | None = None,
     ) -> None:
-        """
+        """Open the folder, without reading it yet.
+
         Args:
             location: The folder.
             options: How to read it.
@@ -42,12 +45,13 @@ class AudioFolder(Source):
         self.location = location
         self._loose_lists = {} if options.text_column == "" else loose_lists
         self._skips = skips
-        self._is_audio_suffix: dict[str, bool] = {}
+        self._audio_suffixes: set[str] = set()  # unknown ones, whose files hold audio
+        self._not_audio: dict[str, set[str]] = {}  # examined files, by their suffix
 
     def scan(self) -> Iterator[Row]:
         number, lists = 0, TranscriptLists(self.name)
         for path, folder in self._loose_lists.items():
-            if not self._skips(path):
+            if not (self._skips and self._skips(path)):
                 with unless_bad_input():  # the file is then noted as unused
                     lists.add(
                         path, text.pieces(self.location / path, self.options.encoding), folder
@@ -75,7 +79,7 @@ class AudioFolder(Source):
         """A subfolder's clips, and its other files with their sizes. Its lists go to `lists`."""
         clips, others = [], {}
         for name, size in sizes.items():
-            if self._skips(path := prefix + name) or path in self._loose_lists:
+            if (path := prefix + name) in self._loose_lists or (self._skips and self._skips(path)):
                 continue
             if is_audio_name(name) or (size and self._holds_audio(path)):
                 clips.append(name)
@@ -97,15 +101,22 @@ class AudioFolder(Source):
         return Row(self.name, number, {"audio": prefix + name} | fields, audio, stamp, fault)
 
     def _holds_audio(self, path: str) -> bool:
-        """Whether a file with an unknown suffix is audio. One file of each suffix is examined."""
+        """Whether a file with an unknown suffix is audio, by its content.
+
+        One audio file shows that its suffix is an audio suffix, and ten others that it is not.
+        """
         name, suffix = posixpath.splitext(path)
-        if suffix not in self._is_audio_suffix and not kind_of(path):
-            with unless_bad_input():
-                is_audio = containers.is_known((self.location / path).read(0, 64))
-                if not suffix:
-                    return is_audio
-                self._is_audio_suffix[suffix] = is_audio
-        return self._is_audio_suffix.get(suffix, False) and not is_audio_name(name)  # a.wav.bak
+        others = self._not_audio.setdefault(suffix, set())
+        if path in others or kind_of(path) or (suffix and is_audio_name(name)):  # as a.wav.bak
+            return False
+        if suffix in self._audio_suffixes or (suffix and len(others) >= _EXAMINED):
+            return suffix in self._audio_suffixes
+        with unless_bad_input():
+            if containers.is_known((self.location / path).read(0, 64)):
+                self._audio_suffixes |= {suffix} - {""}
+                return True
+        others.add(path)
+        return False
 
     def audio_of(self, fields: Mapping[str, Any]) -> Audio | None:
         """None for a row with a `folder`, which came from a manifest that is gone."""

@@ -39,6 +39,7 @@ class FilesBeside:
         """`sizes` has the size of each file in the folder that is not one of the `clips`."""
         self._folder, self._sizes, self._options = folder, sizes, options
         self._names = {name.casefold(): name for name in sizes}
+        self._has_json = any(name.endswith(".json") for name in self._names)
         # By the clip's name or stem, and then by language. A file with no language has "".
         self._subtitles = collections.defaultdict[str, dict[str, str]](dict)
         found = [(n, end) for end in subtitles.SUFFIXES for n in self._names if n.endswith(end)]
@@ -52,33 +53,44 @@ class FilesBeside:
 
     def describe(self, clip: str, listed: str | None) -> Described:
         """`listed` is the clip's text in a list of transcripts, if it is in one."""
-        if not self._names:
-            return Described({} if listed is None else {"text": listed})
-        transcript = self._first(stem(clip) + ending for ending in _TRANSCRIPTS)
+        transcript = self._first([stem(clip)], _TRANSCRIPTS) if self._names else None
         own_text = {"text": listed or ""} if transcript or listed is not None else {}
-        plain, lists, are_understood = self._from_json(clip)
+        if not (self._has_json or self._subtitles):
+            return Described(own_text, transcript)
+        plain, lists, are_understood = Fields(), Fields(), True
+        with unless_bad_input() as of_json:
+            plain, lists, are_understood = self._from_json(clip)
         about = own_text or plain
         if plain and lists and are_understood:  # word times are better than subtitles
             return Described(about | lists, transcript)
-        with unless_bad_input() as caught:
+        with unless_bad_input() as of_subtitles:
             if cues := self._from_subtitles(clip):
                 words = cues.pop("text")
                 about, lists = about or {"text": words}, (lists if are_understood else {}) | cues
-        if caught.error and "unused-files" not in self._options.allowed:
-            fault = f"{caught.error}, or pass --allow unused-files"
+        # A JSON file may be about anything, so a broken one matters only if the text is missing.
+        error = of_subtitles.error or (None if about else of_json.error)
+        if (
+            error
+            and "unused-files" not in self._options.allowed
+            and self._options.text_column != ""
+        ):
+            fault = f"{error}, or pass --allow unused-files"
             return Described(about or {"text": ""}, transcript, fault)
         return Described(about and about | lists, transcript)
 
-    def _first(self, names: Iterable[str]) -> str | None:
-        return next(filter(None, (self._names.get(name.casefold()) for name in names)), None)
+    def _first(self, stems: Iterable[str], endings: Iterable[str]) -> str | None:
+        for start in stems:
+            for ending in endings:
+                if name := self._names.get(start.casefold() + ending):
+                    return name
+        return None
 
     def _from_json(self, clip: str) -> tuple[Fields, Fields, bool]:
         """The text with the plain values, the timed lists, and whether all those are understood."""
-        name, found = self._first([f"{stem(clip)}.json", f"{clip}.json"]), None
+        name, found = self._first([stem(clip), clip], [".json"]), None
         if name and self._sizes[name]:  # a pipe has no size
-            with unless_bad_input():  # the file is then noted as unused
-                lines = text.pieces(self._folder / name, self._options.encoding)
-                found = text.parse_row("".join(lines))
+            file = self._folder / name
+            found = text.parse_row("".join(text.pieces(file, self._options.encoding)), file.shown)
         if isinstance(found, list) and found:
             found = {"words" if "word" in str(found[0]) else "segments": found}
         if not isinstance(found, dict):

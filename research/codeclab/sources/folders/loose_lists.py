@@ -8,7 +8,7 @@ from codeclab.sources.folders.beside import stem
 from codeclab.sources.transcripts import LISTS
 from codeclab.sources.unused import TRANSCRIPT, kind_of
 
-_SUFFIXES = (".txt", ".json", ".text", "text")
+_SUFFIXES = (".txt", ".json", "text", *LISTS)
 _MOST_IN_A_FOLDER = 20  # more are a transcript for each clip, and no lists
 _LARGEST = 256 << 20  # bytes
 
@@ -24,7 +24,7 @@ class LooseLists:
         self._above_audio: set[str] = {""}  # the folders with audio in or below them
 
     def add(self, prefix: str, sizes: Mapping[str, int]) -> None:
-        names = [name for name in sizes if name.casefold().endswith((*_SUFFIXES, *LISTS))]
+        names = [name for name in sizes if name.casefold().endswith(_SUFFIXES)]
         if any(map(is_audio_name, sizes)):
             folder = prefix.rstrip("/")
             while folder not in self._above_audio:
