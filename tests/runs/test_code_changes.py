@@ -1,5 +1,6 @@
 """A result is never passed off as that of code which has been edited since."""
 
+import importlib
 import sys
 from pathlib import Path
 
@@ -79,3 +80,35 @@ def test_an_edit_during_a_sweep_is_not_recorded_as_what_ran(cli, file):
     source = file.read_bytes()
     folders = training.sweep(file, grid={"size": [1, 2]})["folder"]
     assert {Path(folder, "experiment.py").read_bytes() for folder in folders} == {source}
+
+
+def test_a_function_named_sweep_counts_unless_it_only_lists_configs(study):
+    edit("lab/sizes.py", "FACTOR = 1", "def sweep():\n    return 1\nFACTOR = sweep()")
+    edit(study, '"factor"', '"quick": QUICK["size"], "factor"')
+    training.run(study, out="one")
+    edit("lab/sizes.py", "return 1", "return 20")
+    with pytest.raises(codeclab.CodeclabError, match=r"compare its code/lab/sizes\.py"):
+        training.run(study, out="one")
+    training.run(study, out="two")
+    edit(study, '{"size": 1}', '{"size": 2}')
+    with pytest.raises(codeclab.CodeclabError, match=r"compare its experiment\.py"):
+        training.run(study, out="two")
+
+
+def test_a_module_that_a_notebook_imported_before_an_edit_is_imported_anew(study, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.syspath_prepend(study.parent)
+    importlib.import_module("lab.model")
+    edit("lab/sizes.py", "1", "10")
+    assert training.run(study).result["factor"] == 10
+
+
+def test_a_module_on_the_python_path_counts(study, tmp_path_factory, monkeypatch):
+    elsewhere = tmp_path_factory.mktemp("library")
+    Path("lab").rename(elsewhere / "lab")
+    monkeypatch.setenv("PYTHONPATH", str(elsewhere))
+    monkeypatch.syspath_prepend(elsewhere)
+    training.run(study, out="one")
+    edit(elsewhere / "lab/sizes.py", "1", "10")
+    with pytest.raises(codeclab.CodeclabError, match="has been edited"):
+        training.run(study, out="one")

@@ -69,7 +69,7 @@ def test_speech_in_memory_is_recorded_by_what_it_holds(file):
 
     first = training.run(file, {"note": rows(0.25)})
     assert training.run(file, {"note": iter(rows(0.25))}).folder == first.folder
-    with pytest.raises(codeclab.CodeclabError, match=r"note <speech \w+> there, <speech \w+> here"):
+    with pytest.raises(codeclab.CodeclabError, match=r"note <rows \w+> there, <rows \w+> here"):
         training.run(file, {"note": rows(0.5)}, out=first.folder)
     table = training.sweep(file, {"note": iter(rows(0.5))}, grid={"size": [1, 2]})
     assert list(table["status"]) == ["finished"] * 2

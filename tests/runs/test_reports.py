@@ -62,7 +62,7 @@ def test_curves_of_runs_that_logged_nothing_say_so(file):
 def test_labels_tell_long_paths_apart(file):
     training.sweep(file, grid={"note": [f"{'folder/' * 4}{name}" for name in "ab"]}, out="out")
     labels = {text.get_text() for text in training.plot_curves("out").legends[0].get_texts()}
-    assert labels == {f"note=…r/folder/folder/folder/{name}" for name in "ab"}
+    assert labels == {f"note=…/{name}" for name in "ab"}
 
 
 def test_a_report_without_matplotlib_is_its_table(cli, file, monkeypatch):
@@ -173,3 +173,34 @@ def test_no_name_or_value_breaks_a_report_or_reaches_the_terminal_raw(cli, file)
     assert all(
         Path(folder).is_dir() for folder in training.report(out, group_seeds=False)["folder"]
     )
+
+
+def test_seeds_of_edited_code_are_not_averaged_unless_the_user_vouches_for_it(seeded):
+    training.sweep(seeded, grid={"seed": [0, 2]}, out="out")
+    seeded.write_text(SEEDED.replace('"score": config.rate', '"score": 100 * config.rate'))
+    training.sweep(seeded, grid={"seed": [4]}, out="out")
+    table = training.report("out")
+    assert (list(table["score"]), table["code"].nunique()) == ([2, 104], 2)
+    training.sweep(seeded, grid={"seed": [0, 2, 4]}, out="out", allow_code_change=True)
+    assert list(training.report("out")["seeds"]) == [3]
+
+
+def test_plots_leave_out_what_is_the_same_in_every_run(seeded):
+    def titles(figure):
+        return [axes.get_title() for axes in figure.axes]
+
+    seeded.write_text(SEEDED.replace('"note": "a"', '"before": 3.5'))
+    [folder, _] = training.sweep(seeded, grid={"rate": [2, 4]}, out="out")["folder"]
+    assert titles(training.plot_curves("out")) == ["loss"]
+    assert titles(training.plot_results("out")) == ["score"]
+    assert titles(training.plot_curves("out", ["rate"])) == ["rate"]
+    assert titles(training.plot_results(folder)) == ["score", "before"]
+
+
+def test_labels_tell_all_runs_apart(seeded):
+    ending = "/a/long/ending/that/all/share.jsonl"
+    same = {"rate": 2, "step": 1, "run": "x", "status": "y"}
+    grid = [{"folder": f"/data/{name}{ending}"} | same for name in ("en", "fr")]
+    training.sweep(seeded, grid=[*grid, {"folder": f"/data/en{ending}"}], out="out")
+    labels = [text.get_text() for text in training.plot_results("out").axes[0].get_yticklabels()]
+    assert labels[1:] == [f"rate=2.0, step=1, run=x, status=y, folder=…/{n}…" for n in ("en", "fr")]

@@ -4,12 +4,15 @@ import errno
 import fcntl
 import os
 import resource
+import signal
+import socket
 from pathlib import Path
 
 import pytest
 
 import codeclab
 from codeclab import training
+from tests import support
 
 
 def calls():
@@ -220,3 +223,22 @@ def test_a_run_that_fills_the_disk_gives_that_error_and_keeps_its_record(cli, fi
         cli("run", file, "-o", "one").assert_refused("metrics.jsonl", "No space")
     assert training.Run("one").status == "running"  # as after a kill
     assert cli("run", file, "-o", "one").status == 0
+
+
+def test_points_that_would_share_a_folder_are_refused(cli, file):
+    source = file.read_text().replace('note: str = "plain"', 'note: str = free_field("plain")')
+    file.write_text("from codeclab.runs.configs import free_field" + source)
+    cli("sweep", file, "--grid", "note=a,b").assert_refused("note", "one run")
+    cli("sweep", file, "--grid", "size=1", "--grid", "size=2").assert_refused("given twice")
+    cli("sweep", file, "--ray", "auto", "--part", "0/2").assert_refused("give one of them")
+    assert not calls()
+
+
+@pytest.mark.slow
+def test_sigterm_ends_a_run_that_has_joined_its_hosts_and_not_yet_trained(file):
+    ends_itself = "    os.kill(os.getpid(), 15); time.sleep(2)\n    here = "
+    file.write_text("import os, time" + file.read_text().replace("    here = ", ends_itself))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        joining = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--part", "0/1"
+    result = support.python("-m", "codeclab", "run", file, *joining)
+    assert (result.status, calls()) == (-signal.SIGTERM, []), result.err

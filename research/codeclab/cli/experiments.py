@@ -29,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser, out: str) -> None:
         action="store_true",
         help="keep or resume a run although the experiment's code has been edited since",
     )
+    parser.add_argument(
+        "--allow-data-change",
+        action="store_true",
+        help="keep a finished run although a file or folder that its config names has changed",
+    )
 
 
 def parse_fields(words: Sequence[str]) -> dict[str, "Words"]:
@@ -52,11 +57,13 @@ def parse_grid(axes: Sequence[str]) -> dict[str, list["Words"]]:
     """Each `FIELD=A,B` as a field and its values."""
     from codeclab.runs.configs import Words
 
-    grid = {}
+    grid: dict[str, list[Words]] = {}
     for axis in axes:
         name, _, values = axis.partition("=")
         if not values:
             raise CodeclabError(f"--grid {axis}: has no values; write it as {name}=A,B")
+        if name in grid:
+            raise CodeclabError(f"--grid {name}: is given twice; list its values as {name}=A,B")
         grid[name] = [Words(value.split()) for value in values.split(",") if value.strip()]
     return grid
 

@@ -34,6 +34,7 @@ def run(args: argparse.Namespace) -> int:
         out=args.output,
         quick=args.quick,
         allow_code_change=args.allow_code_change,
+        allow_data_change=args.allow_data_change,
         coordinator=args.coordinator,
         part=args.part,
     )

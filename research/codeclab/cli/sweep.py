@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--part", help="do only this job's share of the runs: I/N with I counted from 0, or slurm"
     )
+    parser.add_argument(
+        "--ray",
+        metavar="ADDRESS",
+        help="run them side by side on a Ray cluster that you have started: auto, or HOST:PORT",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -39,8 +44,10 @@ def run(args: argparse.Namespace) -> int:
         grid=experiments.parse_grid(args.grid) if args.grid else None,
         out=args.output,
         part=args.part,
+        ray=args.ray,
         quick=args.quick,
         allow_code_change=args.allow_code_change,
+        allow_data_change=args.allow_data_change,
         on_failure=on_failure,
     )
     experiments.print_table(table.drop(columns="folder"))

@@ -66,9 +66,7 @@ class Cluster:
         Raises:
             CodeclabError: With the node and the path.
         """
-        self._session.inputs += visibility.look_at(paths)
-        self._session.outputs += [os.fspath(folder) for folder in writes_to]
-        self._checked.clear()
+        self._require(paths, writes_to)
         self._session.take_context({})
         self._check_nodes([gpus])
 
@@ -93,16 +91,21 @@ class Cluster:
         self,
         jobs: Sequence[Job],
         on_event: Callable[[JobEvent], None],
-        modules: Mapping[str, Source] | None = None,
+        paths: Iterable[PathLike],
+        writes_to: Iterable[PathLike],
+        modules: Mapping[str, Source],
     ) -> None:
         """Run the jobs side by side until all have ended. One whose worker dies starts again.
 
         Args:
             jobs: Each gets a fresh process.
             on_event: Is told when one starts, dies or ends. A job's exception goes only here.
+            paths: As for `check_visible`, which is done first for all kinds of job at once.
+            writes_to: Likewise.
             modules: The user's files as workers are to import them, by module name.
         """
-        self._session.take_context(modules or {})
+        self._require(paths, writes_to)
+        self._session.take_context(modules)
         self._check_nodes({job.gpus for job in jobs})
         Jobs(self._session, jobs, on_event).run()
 
@@ -110,6 +113,11 @@ class Cluster:
         """The GPUs of the largest node that the cluster has, or that its autoscaler may add."""
         self._session.check_open()
         return nodes.most_gpus()
+
+    def _require(self, paths: Iterable[PathLike], writes_to: Iterable[PathLike]) -> None:
+        self._session.inputs += visibility.look_at(paths)
+        self._session.outputs += [os.fspath(folder) for folder in writes_to]
+        self._checked.clear()
 
     def _check_nodes(self, kinds: Iterable[int | None]) -> None:
         """With workers that reserve nothing, so that the nodes of a busy cluster answer too."""

@@ -136,6 +136,7 @@ def run_job(steps: bytes, job: bytes) -> bytes:
     """Call `job()` in the main thread, where signals reach it as they reach a program."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # Ray blocks it in its processes
 
     def work() -> object:
         _repeat(steps)

@@ -18,6 +18,8 @@ def join(coordinator: str | None, part: str | None) -> None:
     import jax
 
     rank, hosts = find_part(part)
+    # That service would take SIGTERM over and only note it, so the process would go on.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         if coordinator == "auto":
             jax.distributed.initialize()

@@ -1,29 +1,40 @@
 """An experiment's code: its file, and the user's modules that it imports. A run keeps a copy."""
 
 import ast
+import functools
+import hashlib
+import importlib.util
 import itertools
-import re
+import os
+import struct
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 EXPERIMENT_COPY = "experiment.py"
 MODULE_COPIES = "code"
+MODULE_PREFIX = "codeclab_experiment_"  # of the name under which an experiment is imported
 
-_NO_BEARING = re.compile(r"def sweep\(|QUICK\b")  # these choose configs, which runs record
+_INSTALLED = {"site-packages", "dist-packages"}
+_CHOOSE_CONFIGS = {"sweep", "QUICK"}  # runs record their configs, so these bear on no result
+
+_imported: dict[Path, bytes] = {}  # the users' modules, as they were when last imported
 
 
 def imported_files(experiment: Path) -> dict[str, Path]:
     """The files that it imports, directly or not, by their paths from a folder of `sys.path`.
 
-    Only the folders around the experiment and under the working directory count. Installed
-    packages and codeclab do not, since a run must outlast an upgrade.
+    The folders around the experiment, under the working directory and in PYTHONPATH count.
+    Installed packages and codeclab do not, since a run must outlast an upgrade.
     """
+    chosen = {Path(entry).absolute() for entry in os.getenv("PYTHONPATH", "").split(os.pathsep)}
     roots = [
         root
         for root in (Path(entry).absolute() for entry in sys.path)
-        if experiment.absolute().is_relative_to(root) or root.is_relative_to(Path.cwd())
-        if not {"site-packages", "dist-packages"} & set(root.parts)
+        if experiment.absolute().is_relative_to(root)
+        or root.is_relative_to(Path.cwd())
+        or root in chosen
+        if _INSTALLED.isdisjoint(root.parts)
     ]
     found: dict[str, Path] = {}
     pending = list(_imports(experiment, ""))
@@ -49,19 +60,99 @@ def _imports(file: Path, name: str) -> Iterator[str]:
                 yield from itertools.accumulate(parts, "{}/{}".format)
 
 
+def module_name(file: str) -> str:
+    """Of a key of `imported_files`."""
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def forget_edited(files: Mapping[str, Path]) -> None:
+    """If one of these modules was edited, have all imported anew, or old code would run as new."""
+    if any(_is_edited(file) for name, file in files.items() if module_name(name) in sys.modules):
+        packages = {name.partition("/")[0].removesuffix(".py") for name in files}
+        for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+            del sys.modules[name]
+
+
+def _is_edited(file: Path) -> bool:
+    if file in _imported:
+        return _imported[file] != file.read_bytes()
+    # A notebook may have imported it itself. Its bytecode then has the time and size that it had.
+    try:
+        header = Path(importlib.util.cache_from_source(str(file))).read_bytes()[4:16]
+    except OSError:
+        return False
+    now = file.stat()
+    return header != struct.pack("<III", 0, int(now.st_mtime) % 2**32, now.st_size % 2**32)
+
+
+def note_imported(file: Path) -> bytes:
+    """Read a module that an experiment has just imported, and keep its text to notice edits."""
+    _imported[file] = file.read_bytes()
+    return _imported[file]
+
+
+def is_installed(module: str) -> bool:
+    """Whether the module belongs to Python, to codeclab or to an installed package."""
+    package = module.partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or _file_of(module)
+    is_ours = package == "codeclab" or package in sys.stdlib_module_names
+    return is_ours or (package != "__main__" and not _INSTALLED.isdisjoint(Path(file).parts))
+
+
+def is_copied(module: str) -> bool:
+    """Whether the module is an experiment or one that it imports, of which runs keep a copy."""
+    return module.startswith(MODULE_PREFIX) or Path(_file_of(module)).absolute() in _imported
+
+
+def lasting_name(module: str) -> str:
+    return "experiment" if module.startswith(MODULE_PREFIX) else module
+
+
+def _file_of(module: str) -> str:
+    return getattr(sys.modules.get(module), "__file__", None) or ""
+
+
 def edited_file(folder: Path, code: Mapping[str, bytes]) -> str | None:
     """The first of a run's copies that does something else than the file in `code` does."""
-    copies = (name for name in code if (folder / name).is_file())
-    return next((n for n in copies if _logic((folder / n).read_bytes()) != _logic(code[n])), None)
+    for name, source in code.items():
+        copy = folder / name
+        if copy.is_file() and _logic(name, copy.read_bytes()) != _logic(name, source):
+            return name
+    return None
 
 
-def _logic(source: bytes) -> list[str]:
+def logic_digest(code: Mapping[str, bytes]) -> str:
+    """Equal for two versions of an experiment's files if they do the same."""
+    logic = [(name, _logic(name, code[name])) for name in sorted(code)]
+    return hashlib.sha256(ascii(logic).encode()).hexdigest()[:8]
+
+
+@functools.lru_cache(maxsize=256)  # the runs of a sweep have the same copies
+def _logic(name: str, source: bytes) -> list[str]:
     """The statements, without layout, comments, docstrings, the sweep and the quick setting."""
     tree = _parse(source)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
             node.body = [line for line in node.body if not _is_docstring(line)]
-    return [text for text in map(ast.unparse, tree.body) if not _NO_BEARING.match(text)]
+    others = [line for line in tree.body if _defined_by(line) not in _CHOOSE_CONFIGS]
+    used = {node.id for line in others for node in ast.walk(line) if isinstance(node, ast.Name)}
+    # In another module, or if other code uses it, such a name may be that of a sine sweep.
+    left_out = _CHOOSE_CONFIGS - used if name == EXPERIMENT_COPY else set()
+    return [ast.unparse(line) for line in tree.body if _defined_by(line) not in left_out]
+
+
+def _defined_by(line: ast.stmt) -> str | None:
+    """The one name that the statement gives a value, or whose dict it adds to."""
+    if isinstance(line, ast.FunctionDef):
+        return line.name
+    if isinstance(line, ast.Assign) and len(line.targets) == 1:
+        target = line.targets[0]
+    elif isinstance(line, ast.AnnAssign | ast.AugAssign):
+        target = line.target
+    else:
+        return None
+    target = target.value if isinstance(target, ast.Subscript) else target
+    return target.id if isinstance(target, ast.Name) else None
 
 
 def _is_docstring(line: ast.stmt) -> bool:

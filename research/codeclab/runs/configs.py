@@ -6,17 +6,18 @@ import decimal
 import difflib
 import functools
 import io
-import json
 import math
 import os
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import tyro
 
 from codeclab.errors import CodeclabError
+from codeclab.runs import stored_values
+from codeclab.runs.given_speech import as_speech
 
 _FREE = "may change on resuming"
 _TYRO_OPTIONS = (tyro.conf.FlagConversionOff,)  # --flag True, not --flag and --no-flag
@@ -32,26 +33,6 @@ def free_field(default: Value) -> Value:
 
 class Words(tuple[str, ...]):
     """A value as it was typed on a command line."""
-
-
-class GivenSpeech:
-    """Rows in memory or a view of a corpus, given for a field that would hold their path.
-
-    Whatever takes a source takes this too. A run records it by its fingerprint.
-    """
-
-    def __init__(self, speech: Any) -> None:
-        from codeclab.data.fingerprint import fingerprint  # here, since they import pyarrow
-        from codeclab.sources import api
-
-        source = api.open_source(speech, api.source_options({}))
-        self.as_source = functools.partial(
-            api.open_source, source if api.is_stream(speech) else speech
-        )
-        self._digest = fingerprint(source)
-
-    def __repr__(self) -> str:
-        return f"<speech {self._digest}>"
 
 
 class Field(NamedTuple):
@@ -83,14 +64,35 @@ def fields(cls: type, config: object = dataclasses.MISSING, prefix: str = "") ->
             yield Field(prefix + field.name, annotation, value, _FREE in field.metadata)
 
 
-def stored(value: object) -> object:
-    """The value as JSON gives it back."""
-    return json.loads(json.dumps(value, default=str))
+def stored_value(field: Field, default: object) -> object:
+    """The field's value as `run.json` stores it.
+
+    Raises:
+        CodeclabError: If a later call could not tell whether it has the same value.
+    """
+    try:
+        return stored_values.stored(field.value)
+    except stored_values.UnknownContent as unknown:
+        # A default is the experiment's own, and the run's copy of the code answers for it.
+        if field.free or field.value is default:
+            return f"<{'not recorded' if field.free else 'the default'}>"
+        raise CodeclabError(
+            f"{field.name}: holds {unknown}, so its run could not be told from another; give a "
+            "plain value from which the experiment makes it, or define it with a name of its own "
+            "in the experiment's file"
+        ) from None
 
 
 def flatten(config: object) -> dict[str, object]:
     """Each leaf's name, and its value as `run.json` stores it."""
-    return {field.name: stored(field.value) for field in fields(type(config), config)}
+    pairs = zip(fields(type(config), config), fields(type(config)), strict=True)
+    return {field.name: stored_value(field, default.value) for field, default in pairs}
+
+
+def stored_defaults(cls: type) -> dict[str, object]:
+    """As `flatten`, for the fields that have a default."""
+    leaves = (field for field in fields(cls) if field.value is not dataclasses.MISSING)
+    return {field.name: stored_value(field, field.value) for field in leaves}
 
 
 def print_help(cls: type, program: str) -> None:
@@ -143,18 +145,6 @@ def _takes_only(annotation: Any, *types: type) -> bool:
     return annotation in (*types, type(None), ...)
 
 
-def _as_speech(value: Any) -> GivenSpeech | None:
-    """None for a path, a list of paths or any other plain value."""
-    if isinstance(value, GivenSpeech):
-        return value
-    if isinstance(value, list | tuple):
-        is_rows = bool(value) and isinstance(value[0], Mapping)
-    else:
-        is_plain = isinstance(value, str | range) or hasattr(value, "tolist")
-        is_rows = not is_plain and (isinstance(value, Iterable) or hasattr(value, "__getitem__"))
-    return GivenSpeech(value) if is_rows else None
-
-
 def _respelt(word: str) -> str:
     """As Python would write it: `true`, `none` and `1e4` are True, None and 10000."""
     with contextlib.suppress(ValueError):
@@ -170,14 +160,13 @@ def _typed(field: Field, value: object) -> object:
         return value
     if _takes_only(annotation, str, Path):
         several = typing.get_origin(annotation) is tuple
-        if speech := _as_speech(value):
+        if (speech := as_speech(value)) is not None:
             return (speech,) if several else speech
         if several and isinstance(value, list | tuple):
-            sources = [_as_speech(item) for item in value]
-            if any(sources):
-                return tuple(
-                    speech or str(item) for speech, item in zip(sources, value, strict=True)
-                )
+            sources = [as_speech(item) for item in value]
+            if any(speech is not None for speech in sources):  # an empty corpus is false
+                pairs = zip(sources, value, strict=True)
+                return tuple(str(item) if speech is None else speech for speech, item in pairs)
     given = words = ["True"] if annotation is bool and value == Words() else _words(value)
     if _takes_only(annotation, int, float, bool):
         words = [_respelt(item) for word in words for item in word.split(",") if item]

@@ -1,7 +1,9 @@
 """Plots of the runs under a folder."""
 
+import itertools
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +23,8 @@ if TYPE_CHECKING:
 
 _COLUMNS = 4
 _MOST_PANELS = 24
-_LONGEST_VALUE = 24  # characters, in a label
+_LONGEST_VALUE = 26  # characters, in a label
+_FIELDS_IN_A_LABEL = 4  # and any more that it takes to tell the runs apart
 _COLOURS = 10  # in matplotlib's cycle; further lines differ in style
 _LINE_STYLES = ("-", "--", ":", "-.")
 _LOG_SCALE_SPAN = 30  # the ratio of the largest value to the smallest
@@ -34,7 +37,7 @@ def plot_curves(
 
     Args:
         folder: The folder of a run or of a sweep, or any folder above them.
-        metrics: The ones to plot. By default they are the first 24.
+        metrics: The ones to plot. By default they are the first 24 that differ between the runs.
         group_seeds: Draw the runs that differ only by seed as their mean, in a band of one
             standard deviation. The line covers the steps that all of them have logged.
 
@@ -42,8 +45,9 @@ def plot_curves(
         CodeclabError: If no run has logged the metrics, or matplotlib is not installed.
     """
     runs = reports.find_runs(folder)
-    names = _chosen(folder, curve_names(runs), metrics)
-    groups = _groups([run for run in runs if curve_names([run])], group_seeds)
+    drawn = [run for run in runs if curve_names([run])]
+    names = _chosen(folder, curve_names(runs), metrics, [_curves_of(run) for run in drawn])
+    groups = _groups(drawn, group_seeds)
     logs = [[reports.all_rows(run) for run in group] for group in groups]
     figure, panels = _panels(names, height=2.6)
     for name, axes in panels.items():
@@ -67,7 +71,7 @@ def plot_results(
 
     Args:
         folder: The folder of a run or of a sweep, or any folder above them.
-        metrics: The ones to plot. By default they are the first 24.
+        metrics: The ones to plot. By default they are the first 24 that differ between the runs.
         group_seeds: Draw the runs that differ only by seed as their mean, with a bar of one
             standard deviation.
 
@@ -75,7 +79,7 @@ def plot_results(
         CodeclabError: If no run's result has the numbers, or matplotlib is not installed.
     """
     runs = reports.find_runs(folder)
-    names = _chosen(folder, result_names(runs), metrics)
+    names = _chosen(folder, result_names(runs), metrics, [r.result for r in runs if r.result])
     groups = _groups([run for run in runs if run.result or run.status == FAILED], group_seeds)
     rows = range(len(groups))
     labels = [printable(label) for label in _labels(groups)]
@@ -102,8 +106,22 @@ def result_names(runs: Sequence[Run]) -> list[str]:
     return reports.numeric_names([run.result for run in runs])
 
 
-def _chosen(folder: PathLike, names: list[str], wanted: Sequence[str] | None) -> list[str]:
-    chosen = [wanted] if isinstance(wanted, str) else list(wanted or names[:_MOST_PANELS])
+def _curves_of(run: Run) -> dict[str, object]:
+    rows = reports.all_rows(run)
+    names = {name for row in rows for name in row}
+    return {name: [(row["step"], row[name]) for row in rows if name in row] for name in names}
+
+
+def _chosen(
+    folder: PathLike,
+    names: list[str],
+    wanted: Sequence[str] | None,
+    of_runs: Sequence[Mapping[str, object]],
+) -> list[str]:
+    """The `wanted` ones, or else those whose values differ between runs, or if none does, all."""
+    differing = [n for n in names if any(run.get(n) != of_runs[0].get(n) for run in of_runs)]
+    usual = (differing or names)[:_MOST_PANELS]
+    chosen = [wanted] if isinstance(wanted, str) else list(wanted or usual)
     if not (names and chosen):
         raise CodeclabError(f"{folder}: its runs have no numbers to plot yet; wait for them")
     if unknown := [name for name in chosen if name not in names]:
@@ -131,24 +149,65 @@ def _scale(axes: "Axes") -> None:
     axes.locator_params("x", integer=True, nbins=5)
 
 
-def _setting(name: str, value: object) -> str:
-    """A long value keeps its end, which is where paths and hub ids differ."""
-    text = str(value)
-    shown = text if len(text) <= _LONGEST_VALUE else f"…{text[-_LONGEST_VALUE:]}"
-    return f"{name.rpartition('.')[2]}={shown}"
-
-
 def _labels(groups: Sequence[Sequence[Run]]) -> list[str]:
-    varied = reports.varied_fields([run for group in groups for run in group])
+    """What tells each group from the others, and nothing that all of them share."""
+    runs = [run for group in groups for run in group]
+    varied = reports.varied_fields(runs)
+    columns = {}
+    if len({run.experiment for run in runs}) > 1:
+        columns[""] = [group[0].experiment for group in groups]
+    for name, shown in zip(varied, _short_names(varied), strict=True):
+        values = _short_values([str(group[0].config.get(name)) for group in groups])
+        columns[name] = [
+            "" if len(group) > 1 and is_seed(name) else f"{shown}={value}"
+            for group, value in zip(groups, values, strict=True)
+        ]
+    if reports.has_versions(runs):
+        columns[" "] = [f"code {group[0]._code_digest}" for group in groups]
+
+    words: list[tuple[str, ...]] = [()] * len(groups)
+    for place, column in enumerate(columns.values()):
+        longer = [(*earlier, word) for earlier, word in zip(words, column, strict=True)]
+        if place < _FIELDS_IN_A_LABEL or len(set(longer)) > len(set(words)):
+            words = longer
     labels = []
-    for first, *others in groups:
-        fields = [name for name in varied if not (others and is_seed(name))]
-        words = [_setting(name, first.config.get(name)) for name in fields[:4]]
+    for (first, *others), own in zip(groups, words, strict=True):
+        label = ", ".join(filter(None, own))
+        if words.count(own) > 1:  # copies of one config
+            label = ", ".join(filter(None, [label, first.folder.name]))
         if others:
-            labels.append(f"{', '.join(words) or first.experiment} ({1 + len(others)} seeds)")
+            labels.append(f"{label or first.experiment} ({1 + len(others)} seeds)")
         else:
-            labels.append(", ".join(words) or first.folder.name)
+            labels.append(label or first.folder.name)
     return labels
+
+
+def _short_names(names: Sequence[str]) -> list[str]:
+    """Each field's last part, unless another field has that too."""
+    ends = [name.rpartition(".")[2] for name in names]
+    return [end if ends.count(end) == 1 else name for name, end in zip(names, ends, strict=True)]
+
+
+def _short_values(texts: Sequence[str]) -> list[str]:
+    """Long values lose the words that all start and end with, as paths do, and then their start."""
+    if max(map(len, texts)) <= _LONGEST_VALUE or len(set(texts)) == 1:
+        return list(texts)
+    words = [re.findall(r"[^\W_]+|.", text, re.DOTALL) for text in texts]
+    start = max(_shared(words) - 1, 0)  # the last one stays, which is a path's slash
+    end = _shared([own[:start:-1] for own in words])
+    middles = ["".join(own[start : len(own) - end]) for own in words]
+    tails = [middle[-_LONGEST_VALUE:] for middle in middles]
+    kept = tails if len(set(tails)) == len(set(middles)) else middles
+    return [
+        f"{'…' * bool(start or text != middle)}{text}{'…' * bool(end)}"
+        for text, middle in zip(kept, middles, strict=True)
+    ]
+
+
+def _shared(lists: Sequence[Sequence[str]]) -> int:
+    """How many words all the lists start with."""
+    columns = zip(*lists, strict=False)
+    return len(list(itertools.takewhile(lambda column: len(set(column)) == 1, columns)))
 
 
 def _panels(names: Sequence[str], height: float) -> tuple["Figure", dict[str, "Axes"]]:

@@ -11,12 +11,19 @@ from pathlib import Path
 
 from codeclab.errors import CodeclabError, one_line
 from codeclab.runs import configs
-from codeclab.runs.code import EXPERIMENT_COPY, MODULE_COPIES, imported_files
+from codeclab.runs.code import (
+    EXPERIMENT_COPY,
+    MODULE_COPIES,
+    MODULE_PREFIX,
+    forget_edited,
+    imported_files,
+    module_name,
+    note_imported,
+)
 from codeclab.storage.files import PathLike, read_head
 
 Sweep = Mapping[str, Iterable[object]] | Sequence[Mapping[str, object]]
 _MOST_RUNS = 10_000
-_imported: dict[Path, bytes] = {}  # the users' modules, as they were when last imported
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +34,8 @@ class Experiment:
     sweep: Callable[[], Sweep] | None
     quick: Mapping[str, object] | None  # a setting that finishes in seconds
     code: Mapping[str, bytes]  # as it was loaded, by the names of the copies in a run's folder
+    module: str  # its name in `sys.modules`
+    imports: Mapping[str, Path]  # the user's modules that it imports, as `package/module.py`
 
     @classmethod
     def load(cls, file: PathLike) -> "Experiment":
@@ -34,14 +43,14 @@ class Experiment:
         path = Path(file).expanduser()
         read_head(path)
         source = path.read_bytes()
-        name = f"codeclab_experiment_{hashlib.sha256(source).hexdigest()[:12]}"
+        name = MODULE_PREFIX + hashlib.sha256(source).hexdigest()[:12]
         spec = importlib.util.spec_from_file_location(name, path)
         if spec is None or spec.loader is None:
             raise CodeclabError(f"{path}: not an experiment; give a .py file")
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         if (folder := str(path.absolute().parent)) not in sys.path:
             sys.path.append(folder)  # as for a script, its neighbours can be imported
-        _forget_edited(imported_files(path))
+        forget_edited(imported_files(path))
         try:
             # From the source: bytecode is cached by size and second, and can miss a quick edit.
             exec(compile(source, path, "exec"), vars(module))
@@ -53,10 +62,17 @@ class Experiment:
                 f"{path}: not an experiment; define a dataclass Config and run(config, run)"
             )
         code = {EXPERIMENT_COPY: source}
-        for name, module_file in imported_files(path).items():  # it may have added to sys.path
-            code[f"{MODULE_COPIES}/{name}"] = _imported[module_file] = module_file.read_bytes()
+        imports = imported_files(path)  # again, since it may have added to sys.path
+        code |= {f"{MODULE_COPIES}/{key}": note_imported(file) for key, file in imports.items()}
         sweep, quick = names.get("sweep"), names.get("QUICK")
-        return cls(path, names["Config"], names["run"], sweep, quick, code)
+        return cls(path, names["Config"], names["run"], sweep, quick, code, name, imports)
+
+    def modules(self) -> dict[str, tuple[str, bytes]]:
+        """The path and the loaded text of its file and of each that it imports, by module name."""
+        found = {self.module: (str(self.path), self.code[EXPERIMENT_COPY])}
+        for key, file in self.imports.items():
+            found[module_name(key)] = str(file), self.code[f"{MODULE_COPIES}/{key}"]
+        return found
 
     def make_config(self, quick: bool, *overrides: Mapping[str, object]) -> object:
         """The defaults or the quick setting, changed by each of `overrides` in turn."""
@@ -78,14 +94,6 @@ class Experiment:
                 f"{_MOST_RUNS:,} runs"
             )
         return [dict(point) for point in points]
-
-
-def _forget_edited(files: Mapping[str, Path]) -> None:
-    """If one of these modules was edited, have all imported anew, or old code would run as new."""
-    if any(_imported[file] != file.read_bytes() for file in _imported.keys() & files.values()):
-        packages = {name.partition("/")[0].removesuffix(".py") for name in files}
-        for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
-            del sys.modules[name]
 
 
 def _grid_points(grid: Mapping[str, Iterable[object]]) -> Iterator[dict[str, object]]:

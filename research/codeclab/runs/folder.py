@@ -1,5 +1,6 @@
 """A run, as experiments and their readers see it."""
 
+import functools
 import json
 import math
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from codeclab.display.pages import facts_html
 from codeclab.errors import CodeclabError
 from codeclab.formats.provenance import check_version
 from codeclab.runs import cluster
+from codeclab.runs.code import EXPERIMENT_COPY, MODULE_COPIES, logic_digest
 from codeclab.runs.metrics import MetricsLog, Row, write_audio
 from codeclab.storage.files import PathLike, atomic_write, read_json_object
 from codeclab.storage.locks import BusyError
@@ -114,6 +116,14 @@ class Run:
         """
         if self._may_write():
             write_csv(self.folder / name, table)
+
+    @functools.cached_property
+    def _code_digest(self) -> str | None:
+        """Equal for runs whose code does the same. None for the oldest, which kept no copy."""
+        if "same_as_code" in self._record or not (self.folder / EXPERIMENT_COPY).is_file():
+            return self._record.get("same_as_code")
+        files = [self.folder / EXPERIMENT_COPY, *(self.folder / MODULE_COPIES).rglob("*.py")]
+        return logic_digest({f.relative_to(self.folder).as_posix(): f.read_bytes() for f in files})
 
     def _may_write(self) -> bool:
         """Whether this host writes. Raises `BusyError` once a later attempt has the run.

@@ -43,7 +43,8 @@ def save_report(
     Args:
         folder: The folder of a run or of a sweep, or any folder above them.
         out: The folder to write to. By default it is `folder`.
-        metrics: The logged metrics and the results to plot. By default they are the first 24.
+        metrics: The logged metrics and the results to plot. By default they are the first 24
+            that differ between the runs.
         group_seeds: If runs differ only by seed, plot their mean and standard deviation, and
             write those to `seeds.csv`.
 

@@ -121,11 +121,13 @@ def table_of_runs(runs: Sequence[Run]) -> "pandas.DataFrame":
 def table_of_settings(runs: Sequence[Run]) -> "pandas.DataFrame":
     varied = [name for name in varied_fields(runs) if not is_seed(name)]
     several_experiments = len({run.experiment for run in runs}) > 1
+    several_versions = has_versions(runs)
     rows = []
     for group in group_by_setting(runs):
         ended = [run for run in group if run.status in (FINISHED, FAILED)]
         outcomes = [_outcome(run) if run.status == FINISHED else {} for run in ended]
         row: dict[str, Any] = {"experiment": group[0].experiment} if several_experiments else {}
+        row |= {"code": group[0]._code_digest} if several_versions else {}
         row |= _columns(_setting(group[0], varied), "config.", taken={*row, "seeds"})
         row["seeds"] = len(outcomes)
         values = {
@@ -141,6 +143,12 @@ def is_seed(field: str) -> bool:
     return field.rpartition(".")[2] == "seed"
 
 
+def has_versions(runs: Sequence[Run]) -> bool:
+    """Whether the code of an experiment was edited between its runs."""
+    versions = {(run.experiment, run._code_digest) for run in runs}
+    return len(versions) > len({run.experiment for run in runs})
+
+
 def has_seeds(runs: Sequence[Run]) -> bool:
     return len(group_by_setting(runs)) < len(runs)
 
@@ -148,14 +156,15 @@ def has_seeds(runs: Sequence[Run]) -> bool:
 def group_by_setting(runs: Sequence[Run]) -> list[list[Run]]:
     """Runs of one experiment whose configs differ only by seed, in order of first appearance.
 
-    Two runs with the very same config are never grouped: they may compare versions of the code.
+    Runs of different versions of the code are never grouped, nor two with the very same config.
     """
     groups = collections.defaultdict(list)
     copies = collections.Counter[str]()
     for run in runs:
         fields = sorted(run.config.items())
-        identity = repr((run.experiment, fields))
-        setting = repr((run.experiment, [field for field in fields if not is_seed(field[0])]))
+        identity = repr((run.experiment, run._code_digest, fields))
+        but_seeds = [field for field in fields if not is_seed(field[0])]
+        setting = repr((run.experiment, run._code_digest, but_seeds))
         groups[setting, copies[identity]].append(run)
         copies[identity] += 1
     return list(groups.values())
