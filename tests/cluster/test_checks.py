@@ -59,6 +59,6 @@ def test_files_of_the_same_name_elsewhere_are_told_apart(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path / "driver")
     with visibility.tokens_in(["clips/new/out"]) as tokens:
-        assert fault("driver", tokens=tokens) is None
         assert fault("same", tokens=tokens).startswith("does not share clips/new/out")
+        assert fault("driver", tokens=tokens) is None
     assert os.listdir(tmp_path / "driver/clips") == ["deep"]

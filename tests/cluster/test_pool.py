@@ -1,6 +1,7 @@
 """The pool on a sealed cluster. Each worker takes seconds to start, so a test checks much."""
 
 import contextlib
+import http.server
 import itertools
 import os
 import shutil
@@ -179,6 +180,21 @@ def test_nodes_die_and_join_and_a_late_one_is_checked(nodes):
     assert nodes.run(check_coming_and_going) == (0, "", "")
 
 
+def check_addresses(nodes):
+    def refusal(address):
+        with pytest.raises(CodeclabError) as raised, cluster.join(address):
+            pass
+        return str(raised.value)
+
+    assert "no cluster answers at 127.0.0.1:1 " in refusal("127.0.0.1:1")
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as dashboard:
+        threading.Thread(target=dashboard.handle_request).start()
+        assert "another kind of server" in refusal(f"127.0.0.1:{dashboard.server_port}")
+    os.environ["RAY_ADDRESS"] = "local"  # for which Ray would start a cluster
+    assert refusal("auto").startswith("RAY_ADDRESS=local: is not the address")
+    del os.environ["RAY_ADDRESS"]
+
+
 def check_refusals(nodes):
     def refusal(*paths, writes_to=()):
         refused = pytest.raises(CodeclabError, match=r"^node odd: [^\n]*$")
@@ -188,6 +204,7 @@ def check_refusals(nodes):
 
     import ray
 
+    check_addresses(nodes)
     # With a connection of the program's own, which must stay as it is.
     ray.init("auto", log_to_driver=False)
     with pytest.raises(CodeclabError, match=r"connected to the cluster at .* already"):
@@ -214,6 +231,9 @@ def check_refusals(nodes):
 def check_gpus(nodes):
     """Another job holds one of two GPUs at first."""
     import ray
+    from ray._raylet import GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, GCS_AUTOSCALER_STATE_NAMESPACE
+    from ray.core.generated.autoscaler_pb2 import ClusterConfig
+    from ray.experimental import internal_kv
 
     other = ray.remote(num_gpus=1)(type("Other", (), {"ready": lambda self: None})).remote()
     ray.get(other.ready.remote())
@@ -227,6 +247,17 @@ def check_gpus(nodes):
     with cluster.join("auto") as joined, joined.workers(lambda: None) as pool:
         found = sorted(pool.map(work, [0, 1], lambda *_: ray.kill(other)))
     assert found == [("odd", gpu, 1, ("its own", None)) for gpu in "01"]
+
+    # What an autoscaler publishes of the nodes that it may add.
+    config = ClusterConfig(node_group_configs=[{"resources": {"GPU": 8}, "max_count": 2}])
+    place = GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, GCS_AUTOSCALER_STATE_NAMESPACE
+    with cluster.join("auto") as joined:
+        assert joined.most_gpus() == 2
+        internal_kv._internal_kv_put(place[0], config.SerializeToString(), namespace=place[1])
+        try:
+            assert joined.most_gpus() == 8
+        finally:
+            internal_kv._internal_kv_del(place[0], namespace=place[1])
 
 
 def test_a_node_that_lacks_the_files_or_the_code_is_refused_and_gpus_are_shared(nodes):
@@ -263,3 +294,68 @@ def test_no_worker_outlives_the_driver(nodes, number):
     wait_until(lambda: not nodes.actors())
     waits = f"import os, time\nwhile os.path.exists({process!r}): time.sleep(0.05)"
     assert nodes.python("-c", waits).status == 0
+
+
+def check_stores_and_threads(nodes):
+    import fsspec
+    from moto.server import ThreadedMotoServer
+
+    def work(state):
+        import fsspec
+        import jax
+
+        jax.numpy.ones(3).block_until_ready()
+        names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+        return fsspec.filesystem("s3").cat("bucket/in/a.txt"), names.count("tf_XLAEigen\n")
+
+    ThreadedMotoServer("127.0.0.1", 5555, verbose=False).start()
+    store = fsspec.filesystem("s3")
+    store.mkdir("bucket")
+    store.pipe("bucket/in/a.txt", b"audio")
+    with cluster.join("auto") as joined:
+        joined.check_visible(["s3://bucket/in"], writes_to=["s3://bucket/out"])
+        with joined.workers(lambda: None) as pool:
+            assert pool.call(work) == (b"audio", 1)
+        with pytest.raises(CodeclabError, match="does not share memory://out"):
+            joined.check_visible([], writes_to=["memory://out"])
+    store.invalidate_cache()
+    assert store.find("bucket") == ["bucket/in/a.txt"]
+
+
+@pytest.mark.exhaustive
+def test_workers_reach_the_drivers_store_and_xla_keeps_to_their_cores(nodes):
+    keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "dummy")
+    place = {"AWS_ENDPOINT_URL": "http://127.0.0.1:5555", "AWS_DEFAULT_REGION": "us-east-1"}
+    nodes.run(check_stores_and_threads, env=keys | place)
+
+
+def check_waiting_and_failing_starts(nodes):
+    import ray
+
+    ray.init("auto", log_to_driver=False)
+    other = ray.remote(num_cpus=1)(type("Other", (), {"ready": lambda self: None}))
+    others = [other.remote(), other.remote()]
+    ray.get([other.ready.remote() for other in others])
+
+    def show(message, *_):
+        said.append(str(message))
+        ray.kill(others.pop())
+
+    def refuse():
+        raise StoreError("model: cannot be read; check it")
+
+    said = []
+    warnings.simplefilter("always", CodeclabWarning)
+    warnings.showwarning = show
+    with cluster.join("auto") as joined:
+        with joined.workers(refuse) as pool, pytest.raises(StoreError, match=r"^model: cannot"):
+            pool.call(id)
+        crashes = pytest.raises(CodeclabError, match="workers in a row died as they started")
+        with joined.workers(lambda: os._exit(1)) as pool, crashes:
+            pool.call(id)
+    assert said == ["ray: other jobs fill the cluster; waiting for 1 CPU(s), or for Ctrl-C"]
+
+
+@pytest.mark.exhaustive
+def test_a_full_cluster_is_waited_for_and_a_setup_that_fails_ends_the_work(nodes):
+    nodes.run(check_waiting_and_failing_starts)

@@ -60,7 +60,7 @@ class Cluster:
                 file are compared, and of a folder one of its files. A path that the driver does
                 not see either is passed over.
             writes_to: Folders that workers write in, which need not exist yet. Each worker must
-                find a file that the driver has just written there, and write one itself.
+                find a file that the driver has just written there, and remove it.
             gpus: As for `workers`, since that decides which nodes count.
 
         Raises:

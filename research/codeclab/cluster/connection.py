@@ -13,7 +13,9 @@ from collections.abc import Iterator
 from codeclab.errors import CodeclabError, install_extra, one_line
 
 _HOST_AND_PORT = re.compile(r"\[?([\w.:-]+?)\]?:(\d{1,5})")
-_ANSWER_SECONDS = 10
+_ANSWER_SECONDS = 20
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_HTTP2_SETTINGS = b"\x04"  # the type of the frame that answers it
 _START_ONE = "start one with `ray start --head`, or give the HOST:PORT that it printed"
 
 _lock = threading.Lock()
@@ -96,8 +98,6 @@ def _new_connection(address: str) -> Iterator[None]:
         stack.enter_context(_set(worker, "_worker_logs_enabled", False))
         # Under `uv run`, Ray would upload the whole working folder, audio included.
         stack.enter_context(_set(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        # The port has answered by then. If it is not Ray's, twenty tries would take two minutes.
-        stack.enter_context(_set(ray_constants, "NUM_REDIS_GET_RETRIES", 1))
         logger.setLevel(logging.CRITICAL)
         found = _find_cluster(address)
         stack.callback(ray.shutdown)
@@ -130,7 +130,8 @@ def _find_cluster(address: str) -> str:
         except (ConnectionError, ValueError):
             raise CodeclabError(f"{label}: no cluster runs on this machine; {_START_ONE}") from None
     try:
-        socket.create_connection(_host_and_port(address, label), _ANSWER_SECONDS).close()
+        with socket.create_connection(_host_and_port(address, label), _ANSWER_SECONDS) as server:
+            _check_speaks_grpc(server)
     except OSError as error:
         raise CodeclabError(
             f"{label}: no cluster answers at {address} ({one_line(error)}); {_START_ONE}"
@@ -141,6 +142,14 @@ def _find_cluster(address: str) -> str:
             f"`ray start --address {address} --num-cpus 0 --num-gpus 0`"
         )
     return address
+
+
+def _check_speaks_grpc(server: socket.socket) -> None:
+    """Ray's head does, and its dashboard, whose port is the better known, does not."""
+    if os.environ.get("RAY_USE_TLS", "0").lower() in ("0", "false"):
+        server.sendall(_HTTP2_GREETING)
+        if server.makefile("rb").read(4)[3:] != _HTTP2_SETTINGS:
+            raise ConnectionError("another kind of server has that port")
 
 
 @contextlib.contextmanager

@@ -96,15 +96,15 @@ class Team:
             self.remove(worker)
             if worker.stage is Stage.BUSY:
                 raise
-            self.note_failed_start(worker, death)
+            at_work = any(other.stage in (Stage.IDLE, Stage.BUSY) for other in self.workers)
+            self.note_failed_start(worker, death, others_work=at_work)
         return None
 
     def note_start(self) -> None:
         self._failed_starts = Deaths()
 
-    def note_failed_start(
-        self, worker: Worker, death: WorkerDied, others_work: bool = False
-    ) -> None:
+    def note_failed_start(self, worker: Worker, death: WorkerDied, others_work: bool) -> None:
+        """Repeated crashes are an error, unless other workers are doing the work meanwhile."""
         self._failed_starts.add(death)
         if self._failed_starts.crashes >= _MOST_CRASHES and not others_work:
             raise CodeclabError(

@@ -136,9 +136,8 @@ def _output_fault(token: Token) -> str | None:
             return (
                 f"does not share {folder} with this machine, so its work would be lost; {_SHARE_IT}"
             )
-        own = Location.of(f"{token.file}-{secrets.token_hex(8)}")
-        own.write(b"token")
-        own.remove()
+        # This needs the right to write, and unlike a new file, leaves nothing if it is cut short.
+        Location.of(token.file).remove()
     except CodeclabError as error:
         return f"cannot write to {folder}: {str(error).replace(token.folder, folder)}"
     return None
