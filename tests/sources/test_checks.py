@@ -69,8 +69,9 @@ def test_rows_that_look_misread_are_refused_before_any_encoding(
         two(audio=CLIPS, text=["", GATE], channel=["BBC Radio 4", "NPR"]),
         two(audio=CLIPS, speaker=["anna", "ben"], source=["http://a.org/a b c.mp3"] * 2),
         two(audio=CLIPS, text=TEXTS, words=[[{"word": "The", "start": 0, "end": 0.1}]] * 2),
+        two(audio=CLIPS, words=[[{"word": "The", "start": 0, "end": 0.1}]] * 2),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_sound_rows_pass(tmp_path, rows):
     assert len(opened(write(tmp_path, FILES | {"m.jsonl": rows}) / "m.jsonl")[1]) == 2

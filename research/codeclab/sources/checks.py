@@ -278,7 +278,8 @@ def _is_time(cell: object) -> bool:
 
 def _is_list_of_times(cell: object) -> bool:
     first = cell[0] if isinstance(cell, list) and cell else None
-    return isinstance(first, dict) and any(_START.search(str(key)) for key in first)
+    is_segment = isinstance(first, dict) and first.get("word") is None
+    return is_segment and any(_START.search(str(key)) for key in first or ())
 
 
 def _is_transcript(cell: object) -> bool:
