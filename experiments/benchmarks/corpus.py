@@ -22,10 +22,11 @@ import soxr
 
 import codeclab
 from codeclab.corpus.format import shards
-from codeclab.corpus.format.names import LEVELS
+from codeclab.corpus.format.own_columns import LEVELS
+from codeclab.corpus.format.records import RECORD
 from codeclab.corpus.inputs.listing import Listing
 from codeclab.corpus.inputs.settings import Settings
-from codeclab.corpus.job.planning import make_plan
+from codeclab.corpus.job.planning import CodecFacts, make_plan
 from codeclab.formats import audio
 from codeclab.runtime.engine import Runner
 from codeclab.runtime.tape import Chunk
@@ -71,7 +72,9 @@ class Ours:
 
     def plan(self, manifest: str) -> int:
         listing = Listing(open_source(manifest, SourceOptions()))
-        return make_plan(listing, self.tok.codec, Settings(), None).num_shards
+        return make_plan(
+            listing, CodecFacts.of(self.tok.codec, Settings()), Settings(), None
+        ).num_shards
 
     def tokenize(self, manifest: str) -> float:
         """Returns the share of the computed samples that were padding."""
@@ -166,7 +169,7 @@ def made_up_corpus(rows: int, work: Path, lengths: range = range(12, 138)) -> Pa
             row = {"id": f"utt{i}", "audio": f"clips/{i}.flac", "speaker": i // 500, "text": text}
             print(json.dumps(row), file=file)
     listing = Listing(open_source(work / "rows.jsonl", SourceOptions()))
-    codec = codeclab.load(stand_in("qwen-full")).codec
+    codec = CodecFacts.of(codeclab.load(stand_in("qwen-full")).codec, Settings())
     planned, listed = make_plan(listing, codec, Settings(), None), listing.source.scan()
 
     with atomic_path(path) as partial:
@@ -182,9 +185,10 @@ def made_up_corpus(rows: int, work: Path, lengths: range = range(12, 138)) -> Pa
                     **dict(zip(LEVELS, random.random(3).tolist(), strict=True)),
                 }
                 stored.append(next(listed).fields | {"audio_codes": codes} | own)
-            records = np.ones(len(numbers), shards.RECORD)
+            records = np.ones(len(numbers), RECORD)
             records["row"], records["listed"] = numbers, listing.hashes(numbers)
-            shards.store(folder, *shards.serialize(planned, shard, stored, records, []), stamps=b"")
+            content = shards.Content(shard, planned.digests[shard], stored, records)
+            shards.store(folder, *shards.serialize(planned, content), stamps=b"")
     return path
 
 

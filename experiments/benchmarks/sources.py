@@ -24,10 +24,12 @@ import soundfile
 import soxr
 
 from codeclab.ahead import default_workers
+from codeclab.corpus.format.plan import FORMAT_VERSION
 from codeclab.corpus.inputs.decode_row import Request
 from codeclab.corpus.inputs.listing import Listing
-from codeclab.corpus.inputs.prefetch import Readers, Rows
+from codeclab.corpus.inputs.prefetch import Readers, RowsToRead
 from codeclab.corpus.preparation.options import Preparation
+from codeclab.corpus.preparation.pieces import Rules
 from codeclab.sources.base import SourceOptions
 from codeclab.sources.detect import open_source
 from codeclab.storage.scratch import Scratch
@@ -50,11 +52,13 @@ def plan_and_read(where: object) -> float:
     """Returns the seconds taken."""
     start = time.perf_counter()
     source = open_source(str(where), SourceOptions())
-    request = Request(RATE, Preparation(), None, Listing(source).started, False, only_hash=True)
+    request = Request(
+        Rules(Preparation(), RATE), None, Listing(source).started, FORMAT_VERSION, only_hash=True
+    )
     with Readers(default_workers()) as readers:
-        for loaded in readers.load(Rows(source, source.scan(), request)):
-            if loaded.fault:
-                raise SystemExit(loaded.fault)
+        for loaded in readers.load(RowsToRead(source.reader, source.scan(), request)):
+            if loaded.seen.fault:
+                raise SystemExit(loaded.seen.fault)
     return time.perf_counter() - start
 
 

@@ -74,7 +74,7 @@ def test_a_finished_corpus_migrates_with_no_encoding(copy, name):
     assert (migrated.summary.encoded, migrated.summary.removed) == (0, 0)
     assert plain(migrated, NEW_COLUMNS) == expected
     assert all(0 < peak < 1 for peak in migrated.column("audio_peak"))
-    assert json.loads((stored.out / "corpus.json").read_text())["format_version"] == 3
+    assert json.loads((stored.out / "corpus.json").read_text())["format_version"] == 4
     assert stored.run(trust_version_1=False).summary.written == 0
 
 

@@ -138,7 +138,7 @@ def test_bad_rows_fail_alone(tiny, clips, tmp_path):
         ({"train": []}, "one split of a data set"),
         ([3], "row 0: is 3; give a dict"),
         ([{"text": "a"}], "has no audio field"),
-        ([{"audio": "a.wav", "x": object()}], "row 0: its x cannot be stored"),
+        ([{"audio": "a.wav", "x": object()}], "its x cannot be stored"),
     ],
 )
 def test_sources_that_cannot_be_used(tiny, tmp_path, source, cause):

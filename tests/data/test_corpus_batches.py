@@ -15,6 +15,7 @@ class Corpus:
     """A stand-in for the result of `codeclab.open_corpus`. Code 0 is a real code."""
 
     num_codebooks = 2
+    digest = "made-up"
     provenance = Provenance(
         architecture="made-up",
         weights="",

@@ -202,7 +202,7 @@ def test_no_value_is_cut_down_to_the_first_rows_type(tiny, tmp_path):
     notes = [{"a": 1}, {"day": day}, {"day": day, "b": "x"}]
     corpus = codeclab.tokenize([{"audio": WAV_A, "note": n} for n in notes], tmp_path / "a", tiny)
     assert [{k: v for k, v in n.items() if v} for n in corpus.column("note")] == notes
-    with pytest.raises(CodeclabError, match=r"row 1: its at cannot be stored.*one type"):
+    with pytest.raises(CodeclabError, match=r"its at cannot be stored.*one type"):
         codeclab.tokenize(
             [{"audio": WAV_A, "at": at} for at in (day, moment)], tmp_path / "b", tiny
         )

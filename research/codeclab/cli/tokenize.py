@@ -51,6 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--part", help="this host's share: I/N counted from 0, or ask the scheduler: slurm or jax"
     )
     parser.add_argument(
+        "--ray",
+        metavar="ADDRESS",
+        help="use the workers of a Ray cluster that you have started: auto, or HOST:PORT",
+    )
+    parser.add_argument(
         "--shard-rows",
         type=common.positive,
         metavar="N",
@@ -100,6 +105,7 @@ def run(args: argparse.Namespace) -> int:
         prune=args.prune,
         trust_version_1=args.trust_version_1,
         part=args.part,
+        ray=args.ray,
         shard_rows=args.shard_rows,
         workers=args.workers,
         dry_run=args.dry_run,

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from codeclab.corpus.format import layout
 from codeclab.corpus.format.columns import to_json
-from codeclab.corpus.format.names import CODES, ROW
+from codeclab.corpus.format.own_columns import CODES, ROW
 from codeclab.corpus.format.shards import Failure
 from codeclab.corpus.inputs.listing import Listing
 from codeclab.corpus.inputs.settings import Settings, Summary
-from codeclab.corpus.job import destination
-from codeclab.corpus.job.driver import Job
+from codeclab.corpus.job import destination, driver
+from codeclab.corpus.job.planning import CodecFacts
 from codeclab.corpus.preparation.options import Fields
 from codeclab.corpus.reading.corpus import Corpus, open_corpus
 from codeclab.errors import CodeclabError, unless_bad_input
@@ -65,8 +65,9 @@ def prepare_data(
 
     # The output is all that the user keeps, and it lists only the rows that can be read now.
     settings = Settings(update=True, prune=True)
-    with Job(load(model, mesh=device).codec, work, settings, on_failure) as job:
-        summary = job.run(listing)
+    codec = load(model, mesh=device).codec
+    facts, executor = CodecFacts.of(codec, settings), driver.on_this_host(codec, settings)
+    summary = driver.run_job(listing, work, settings, facts, executor, on_failure)
     if summary.rows:
         _write_rows(listing, open_corpus(work.path), path)
     if not summary.failures:

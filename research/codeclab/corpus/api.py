@@ -1,23 +1,27 @@
 """`codeclab.tokenize`: all that the command of that name does."""
 
-import dataclasses
+import contextlib
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
-from codeclab import hosts
+from codeclab import cluster, hosts
 from codeclab.checks import brief, whole_number
 from codeclab.corpus.format.shards import Failure
 from codeclab.corpus.inputs.listing import Listing
 from codeclab.corpus.inputs.settings import Settings, Summary
-from codeclab.corpus.job import destination
-from codeclab.corpus.job.driver import Job
+from codeclab.corpus.inputs.stream import RowStream
+from codeclab.corpus.job import destination, driver
 from codeclab.corpus.job.dry_run import Estimate, estimate
-from codeclab.corpus.job.streams import Stream, tokenize_stream
+from codeclab.corpus.job.executors import Executor
+from codeclab.corpus.job.planning import CodecFacts
+from codeclab.corpus.job.ray_executor import SentOnce, files_to_check, on_ray
 from codeclab.corpus.preparation.options import Preparation, Transform
-from codeclab.corpus.reading import as_source
+from codeclab.corpus.reading.as_source import CorpusSource, origin_of
 from codeclab.corpus.reading.corpus import Corpus, opened_if_corpus
 from codeclab.corpus.reading.folder import CorpusFolder
+from codeclab.display import bars
 from codeclab.errors import CodeclabError, warn
 from codeclab.runtime.mesh import MeshLike
 from codeclab.sources import api as sources
@@ -25,13 +29,16 @@ from codeclab.sources.base import Source
 from codeclab.storage.files import PathLike
 from codeclab.storage.locations import Location
 from codeclab.tokenizer import Tokenizer, load
+from codeclab.tokenizer.codec import Codec
+
+MOST_WORKERS = 1024
 
 
 class Tokenized(Corpus):
     """The corpus that `tokenize` left, with a `summary` of what this host's part holds."""
 
-    def __init__(self, folder: Location, summary: Summary, source: Source | None) -> None:
-        super().__init__([CorpusFolder(folder, source=source)])
+    def __init__(self, folder: Location, summary: Summary, open_sources: Sequence[Source]) -> None:
+        super().__init__([CorpusFolder(folder, sources=open_sources)])
         # Read now, as `open_corpus` does. A part waits until asked: others are still writing.
         if summary.part.hosts == 1:
             len(self)
@@ -50,10 +57,12 @@ def tokenize(
     max_seconds: float | None = None,
     channels: Literal["mix", "separate"] = "mix",
     transform: Transform | None = None,
+    transform_version: str | None = None,
     update: bool = False,
     prune: bool = False,
     trust_version_1: bool = False,
     part: str | tuple[int, int] | None = None,
+    ray: str | None = None,
     shard_rows: int | None = None,
     workers: int | None = None,
     dry_run: bool = False,
@@ -83,12 +92,17 @@ def tokenize(
             `audio_codes_right`.
         transform: `transform(audio, row)` gets float32 samples at the model's rate, after cutting
             and trimming, and a dict of the row's fields. It returns the audio, `(audio, row)`, or
-            None to drop the row. Several threads call it at once.
+            None to drop the row. It is called once for each piece, by several threads at once.
+            A later run calls it again on the stored rows, and refuses if the result differs.
+        transform_version: A name for the transform as it is now, such as "v2". With it you vouch
+            that a transform of the same version is unchanged, and nothing is run again.
         update: Follow a source that has changed, which is otherwise refused. Only new and
             changed audio is encoded, and the rows that the source no longer has are removed.
         prune: As `update`, and also drop codes whose audio is gone or cannot be read.
         trust_version_1: Go on with a corpus of format version 1, and keep its codes.
         part: This host's share: `(i, n)` or "I/N", counted from 0, or "slurm" or "jax".
+        ray: The address of a Ray cluster that you have started, or "auto". Its workers each load
+            the model once, and take shards as they become free.
         shard_rows: Source rows in each shard. By default 256 to 4096, by the source's size.
         workers: Threads or processes that read audio. By default one for each core.
         dry_run: Write nothing. Check the source, and estimate its hours and disk.
@@ -107,17 +121,22 @@ def tokenize(
     options, folder = sources.source_options(source_options), Location.of(out)
     if isinstance(source, str | os.PathLike) and Location.of(source).path != folder.path:
         source = opened_if_corpus(source)
+    if ray is not None and callable(transform):
+        transform = SentOnce(transform)
     settings = Settings(
+        num_codebooks=num_codebooks,
         latents=_latents(latents),
-        preparation=Preparation(loudness, trim, max_seconds, channels, transform),
+        preparation=Preparation(
+            loudness, trim, max_seconds, channels, transform, transform_version
+        ),
         shard_rows=None if shard_rows is None else whole_number("shard_rows", shard_rows),
         part=_part(part),
-        workers=None if workers is None else whole_number("workers", workers),
+        workers=None if workers is None else whole_number("workers", workers, most=MOST_WORKERS),
         progress=progress,
         update=update or prune,
         prune=prune,
         trust_version_1=trust_version_1,
-        origin=as_source.origin_of(source, options),
+        origins=list(filter(None, [origin_of(source, options)])),
     )
     if settings.latents and channels == "separate":
         raise CodeclabError("latents: are written for one channel; leave out channels='separate'")
@@ -125,26 +144,51 @@ def tokenize(
     if isinstance(source, str | os.PathLike):
         destination.check_apart(Location.of(source), folder, with_latents=bool(settings.latents))
     stored = destination.stored_plan(folder, with_latents=bool(settings.latents))
-    stream = None
-    if sources.is_stream(source):
-        rows_a_shard = settings.shard_rows or (stored.shard_rows if stored else None)
-        stream = Stream(sources.stream_rows(source), options, rows_a_shard)
-    listing = stream.listing if stream else Listing(sources.open_source(source, options), progress)
-    codec = _tokenizer(model, window, precision, mesh).codec
-    codec.check_encoder(latents=bool(settings.latents))
-    if num_codebooks is not None:
-        kept = codec.codebooks_kept(num_codebooks)
-        settings = dataclasses.replace(settings, num_codebooks=kept)
-    if dry_run:
-        return estimate(
-            codec, listing, stored, folder, settings, on_failure or _ignore, is_stream=bool(stream)
-        )
+    load_codec = _codec_loader(model, window, precision, mesh)
+    if ray is not None:
+        _check_for_ray(settings, mesh)
 
-    with Job(codec, folder, settings, on_failure or _ignore) as job:
-        summary = tokenize_stream(job, stream) if stream else job.run(listing)
+    with contextlib.ExitStack() as stack:
+        joined = None if ray is None else stack.enter_context(cluster.join(ray))
+        rows: Listing | RowStream
+        if sources.is_stream(source):
+            rows_a_shard = settings.shard_rows or (stored.shard_rows if stored else None)
+            rows = RowStream(sources.stream_rows(source), options, rows_a_shard)
+        else:
+            rows = Listing(sources.open_source(source, options), progress)
+        listing = rows.listing if isinstance(rows, RowStream) else rows
+
+        executor: Executor[Codec]
+        with bars.Status(progress, "loading the model"):
+            if joined is None:
+                codec = load_codec()
+                facts, executor = (
+                    CodecFacts.of(codec, settings),
+                    driver.on_this_host(codec, settings),
+                )
+            else:
+                gpus, files = 0 if mesh else None, files_to_check(listing)
+                files += [] if isinstance(model, Tokenizer) else [os.fspath(model)]
+                joined.check_visible(files, writes_to=[] if dry_run else [out], gpus=gpus)
+                sent = [transform] if isinstance(transform, SentOnce) else []
+                workers_on_ray = on_ray(
+                    joined, load_codec, readers=settings.workers, gpus=gpus, functions=sent
+                )
+                executor = stack.enter_context(workers_on_ray)
+                facts = executor.call(functools.partial(CodecFacts.of, settings=settings))
+        report = on_failure or _ignore
+        if dry_run:
+            return estimate(
+                facts, listing, stored, folder, settings, report, is_stream=rows is not listing
+            )
+        summary = driver.run_job(rows, folder, settings, facts, executor, report)
     if summary.failures and on_failure is None:
         warn(summary.where_failures_are)
-    return Tokenized(folder, summary, None if stream else listing.source)
+    return Tokenized(folder, summary, _open_sources(listing.source) if rows is listing else ())
+
+
+def _open_sources(source: Source) -> Sequence[Source]:
+    return source.open_sources if isinstance(source, CorpusSource) else [source]
 
 
 def _ignore(failure: Failure) -> None:
@@ -165,18 +209,29 @@ def _latents(given: object) -> str | None:
     return str(given)
 
 
-def _tokenizer(
+def _check_for_ray(settings: Settings, mesh: MeshLike) -> None:
+    if settings.part.hosts > 1:
+        raise CodeclabError("part and ray: Ray shares out the shards itself; give one of the two")
+    if mesh not in (None, "cpu"):
+        raise CodeclabError(
+            f"devices {brief(mesh)}: on Ray each worker takes one GPU; leave the devices out, or "
+            "give 'cpu' to leave the GPUs alone"
+        )
+
+
+def _codec_loader(
     model: PathLike | Tokenizer,
     window: int | None,
     precision: Literal["float32", "tensorfloat32", "bfloat16"] | None,
     mesh: MeshLike,
-) -> Tokenizer:
+) -> Callable[[], Codec]:
+    """What loads the model, here or on a worker."""
     if isinstance(model, str | os.PathLike):
-        return load(model, window=window, precision=precision or "float32", mesh=mesh)
+        return lambda: load(model, window=window, precision=precision or "float32", mesh=mesh).codec
     if not isinstance(model, Tokenizer):
         raise CodeclabError(f"model is {brief(model)}; give a name, a path or a Tokenizer")
     if any(option is not None for option in (window, precision, mesh)):
         raise CodeclabError(
             "window, precision and mesh: a Tokenizer has its own; give them to codeclab.load"
         )
-    return model
+    return lambda: model.codec

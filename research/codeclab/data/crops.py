@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from codeclab.corpus.reading.corpus import opened_if_corpus
-from codeclab.data.fingerprint import fingerprint
+from codeclab.data.fingerprint import corpus_fingerprint, fingerprint
 from codeclab.data.loader import ENDLESS, Batch, Batches, LoaderOptions, ResumableLoader
 from codeclab.data.order import random_bits
 from codeclab.data.state import Position, digest_samples
@@ -59,6 +59,7 @@ class CropSource:
         self.seconds = np.array([measured[i] for i in readable])
         self._ends = np.cumsum(self.seconds)
         self.fingerprint = fingerprint(source, self._rows)
+        self.corpus_fingerprint = corpus_fingerprint(source)
 
     def _measure(self, row: Row) -> float | str:
         """The row's seconds, or why it cannot be read."""
@@ -95,6 +96,7 @@ class CropLoader(ResumableLoader):
         lengths = [np.round(source.seconds * source.rate) for source in sources]
         self._digests["samples_digest"] = digest_samples(np.concatenate(lengths))
         self._digests["audio_digest"] = " ".join(source.fingerprint for source in sources)
+        self._digests["corpus_digest"] = " ".join(source.corpus_fingerprint for source in sources)
 
     def _batches(self, start: Position, endless: bool) -> Batches:
         def read(step: int) -> tuple[Batch, Position]:

@@ -220,6 +220,7 @@ class CodesDataset(Dataset):
         if num_codebooks is not None:
             whole_number("num_codebooks", num_codebooks, most=corpus.num_codebooks)
         self._corpus = corpus
+        self.corpus_digest = corpus.digest  # by which a loader state knows its data again
         self._codebooks = num_codebooks or corpus.num_codebooks
         levels.columns(corpus.provenance.levels, self._codebooks)  # which refuses part of a level
         self._frames = np.array(corpus.column("num_frames"), np.int64)

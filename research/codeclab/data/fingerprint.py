@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable
 
+from codeclab.corpus.inputs.stored_audio import CorpusReader
 from codeclab.errors import CodeclabError
 from codeclab.sources.base import Row, Source
 
@@ -18,6 +19,17 @@ def fingerprint(source: Source, rows: Iterable[Row] | None = None) -> str:
     for row in source.scan() if rows is None else rows:
         digest.update(ascii(_identity(source, row)).encode())
     return digest.hexdigest()[:16]
+
+
+def corpus_fingerprint(source: Source) -> str:
+    """Of the samples that a corpus's rows hold, which no file name tells. Empty for other sources.
+
+    It is stored beside `fingerprint` and not within it, so that older runs still resume.
+    """
+    if not isinstance(source.reader, CorpusReader):
+        return ""
+    parts = [None if row.fault else source.reader.part(row) for row in source.scan()]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def _identity(source: Source, row: Row) -> object:

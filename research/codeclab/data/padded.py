@@ -162,6 +162,8 @@ class Loader(ResumableLoader):
         self._order = Order(frames, size, self._shuffle, self._group_by_length)
         self._settings = {"global_batch_size": size, "group_by_length": self._group_by_length}
         self._digests = {"samples_digest": digest_samples(frames, texts)}
+        if isinstance(self.dataset, CodesDataset):
+            self._digests["corpus_digest"] = self.dataset.corpus_digest
         self._skip_long = self.dataset._left_out > 0
         self.shapes: tuple[Shape, ...] = ()
         if self._hosts_agree or self._given_shapes is not None:

@@ -1,12 +1,10 @@
 """Progress bars."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+import threading
+from typing import Any, Self
 
 from tqdm import tqdm
-
-if TYPE_CHECKING:
-    pass
 
 _AUDIO = "{percentage:3.0f}%|{bar}| {n:.0f} s of audio [{elapsed}<{remaining}]"
 _AUDIO_UNBOUNDED = "{n:.0f} s of audio [{elapsed}]"
@@ -32,6 +30,34 @@ class Bar(tqdm):
     def clear(self, *args: Any, **options: Any) -> None:
         if not self.disable and self.last_print_t > self.start_t:
             super().clear(*args, **options)
+
+
+class Status:
+    """A line that says what a long wait is for, such as compiling. A short wait shows none."""
+
+    def __init__(self, show: bool, text: str) -> None:
+        self._bar = Bar(show, bar_format=text + " [{elapsed}]", miniters=0, position=0)
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._tick, name="status", daemon=True)
+        if show:
+            self._thread.start()
+
+    def _tick(self) -> None:
+        while not self._closed.wait(0.5):
+            self._bar.update(0)
+
+    def close(self) -> None:
+        if not self._closed.is_set():
+            self._closed.set()
+            if self._thread.is_alive():
+                self._thread.join()
+            self._bar.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def audio_bar(show: bool, seconds: float) -> Bar:

@@ -10,6 +10,9 @@ import numpy as np
 
 from codeclab.errors import CodeclabError
 
+DEEPEST = 100  # levels of lists and dicts in a field
+_PLAIN = (int, float, str)
+
 
 def as_array(value: Any) -> np.ndarray:
     """As `np.asarray`, also for a torch tensor that is bfloat16, on a GPU or part of a graph."""
@@ -24,12 +27,18 @@ def as_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
-def plain(value: object) -> object:
-    """NumPy's and torch's values, paths and tuples as Python's own."""
+def plain(value: object, depth: int = 0) -> object:
+    """A copy with NumPy's and torch's values, paths and tuples as Python's own.
+
+    Raises:
+        CodeclabError: If it is nested too deep. The message follows the value's name.
+    """
+    if depth > DEEPEST:
+        raise CodeclabError(f"is nested more than {DEEPEST} deep; flatten it, or leave it out")
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [item if type(item) in _PLAIN else plain(item, depth + 1) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value

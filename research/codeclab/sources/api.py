@@ -9,6 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError
+from codeclab.formats.arrays import DEEPEST
 from codeclab.formats.audio.reading import is_audio_name
 from codeclab.sources import detect
 from codeclab.sources.base import Row, Source, SourceOptions
@@ -86,10 +87,14 @@ def stream_rows(speech: Any) -> Iterator[Mapping[str, Any]]:
     return (_copied({"audio": row} if _is_path(row) else with_tracks(row)) for row in rows)
 
 
-def _copied(value: Any) -> Any:
-    """A generator may fill the same dict or buffer for each row."""
+def _copied(value: Any, depth: int = 0) -> Any:
+    """A generator may fill the same dict, list or buffer for each row."""
+    if depth > DEEPEST:  # which is refused when the row is listed
+        return value
     if isinstance(value, Mapping):
-        return {key: _copied(item) for key, item in value.items()}
+        return {key: _copied(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list) and value and isinstance(value[0], list | Mapping):
+        return [_copied(item, depth + 1) for item in value]
     if isinstance(value, memoryview):
         return bytes(value)
     return value.detach().clone() if hasattr(value, "detach") else copy.copy(value)

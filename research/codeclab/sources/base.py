@@ -31,6 +31,7 @@ class Source(abc.ABC):
     unit = "line"  # what `Row.line` counts
     checks_ids = True  # whether two rows may not share an id, though no id column is named
     names_its_audio = False  # whether it must have an audio column
+    is_in_memory = False  # whether its rows may hold their audio, and cost little to scan again
     rows_to_survey = 1  # to learn its columns; more where rows may differ in those
 
     def __init__(self, name: str, options: SourceOptions, folder: Folder) -> None:
@@ -43,8 +44,9 @@ class Source(abc.ABC):
     def scan(self) -> Iterator[Row]:
         """Every row, quickly and in bounded memory."""
 
-    def fetched(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """The same rows, made quick to read in that order. Several threads may each run one."""
+    @staticmethod
+    def fetched(rows: Iterable[Row]) -> Iterator[Row]:
+        """The same rows, with their audio fetched or unpacked ahead. Threads may each run one."""
         ahead = in_parallel(_prefetched, rows, _is_local, _ROWS_AHEAD)
         for home, run in itertools.groupby(ahead, _home_of):
             yield from (home.attach if home else iter)(run)

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError, one_line
-from codeclab.formats.arrays import as_array, is_json, plain
+from codeclab.formats.arrays import as_array, plain
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.options import rate_beside
 from codeclab.sources.paths import Folder, is_path
@@ -33,13 +32,13 @@ class MemorySource(Source):
     """The audio column is kept as its path. Rows are numbered from `first`."""
 
     unit = "row"
+    is_in_memory = True
     checks_ids = False  # hub data sets often give one id to every reading of a sentence
 
     def __init__(self, rows: Rows, options: SourceOptions, first: int = 0) -> None:
         super().__init__(_NAME, options, Folder(Location.of(options.audio_root or "")))
         self._rows, self._with_tracks = undecoded(rows)
         self._first = first
-        self._types: dict[str, pa.DataType] = {}
         self.rows_to_survey = 100_000 if isinstance(rows, list | tuple) else 1
 
     def scan(self) -> Iterator[Row]:
@@ -49,10 +48,6 @@ class MemorySource(Source):
         wanted = (range(len(self._rows))[span.start : span.stop] for span in ranges)
         return self.fetched(map(self._row, itertools.chain.from_iterable(wanted)))
 
-    def arrow_types(self) -> dict[str, pa.DataType]:
-        """Of the columns that JSON cannot hold, such as dates. A scan fills it in."""
-        return self._types
-
     def _row(self, index: int) -> Row:
         given, number = self._with_tracks(self._rows[index]), self._first + index
         if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
@@ -61,29 +56,18 @@ class MemorySource(Source):
                 "as {'audio': 'a.wav', 'text': 'Hello.'}"
             )
         column = self.options.column("audio", given)
-        fields = {n: None if n == column else self._field(index, n, v) for n, v in given.items()}
+        fields = {n: None if n == column else _field(number, n, v) for n, v in given.items()}
         if column is None:
             fault = "has no audio field; add one, or name it with audio_column"
             return Row(_NAME, number, fields, fault=fault)
         return with_cell(self, Row(_NAME, number, fields), column, given[column])
 
-    def _field(self, index: int, name: str, given: object) -> object:
-        value = plain(given)
-        if name not in self._types and is_json(value):
-            return value
-        # The type must hold every row's value, which the first row's need not.
-        earlier = () if name in self._types else range(index)
-        values = [*(plain(self._rows[i].get(name)) for i in earlier), value]
-        try:
-            types = {self._types.get(name, pa.null()), *(pa.scalar(v).type for v in values)}
-            schemas = [pa.schema({name: kind}) for kind in types]
-            self._types[name] = pa.unify_schemas(schemas, promote_options="permissive")[0].type
-        except (pa.ArrowException, TypeError, OverflowError) as error:
-            raise CodeclabError(
-                f"{_NAME}, row {self._first + index}: its {name} cannot be stored "
-                f"({one_line(error):.100}); remove that column, or give it one type in all rows"
-            ) from None
-        return value
+
+def _field(number: int, name: str, given: object) -> object:
+    try:
+        return plain(given)
+    except CodeclabError as error:
+        raise CodeclabError(f"{_NAME}, row {number}: its {name} {error}") from None
 
 
 def undecoded(rows: Any) -> tuple[Any, Callable[[Any], Any]]:

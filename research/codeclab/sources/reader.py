@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from typing import Any
+import os
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
@@ -20,6 +21,7 @@ from codeclab.sources.times import ROUNDING_SECONDS, Times, to_channels
 from codeclab.storage.files import read_error
 
 _NEAR_START_SECONDS = 10  # decoding up to here costs about as much as a seek
+_KEY_BYTES = 4096  # of a file's middle, which with its size tell it from other recordings
 _SEEKABLE = (".wav", ".flac", ".w64", ".rf64", ".aif", ".aiff", ".au", ".sph")
 
 
@@ -59,6 +61,45 @@ class Reader:
         if part == WHOLE:
             self._check_length(row, samples / rate, decoder.rate)
 
+    def read_part(
+        self, row: Row, rate: int, part: Segment, channels: Sequence[int] | None, *, mix: bool
+    ) -> Iterator[np.ndarray]:
+        """As `read` of a crop, but exact to the sample in any format, and of the given channels.
+
+        The row has been read whole before, so its checks are not repeated on this part of it.
+        """
+        with self._opened(row, is_part=part.offset > 0) as (decoder, name, segment):
+            start = round(segment.offset * decoder.rate) + round(part.offset * decoder.rate)
+            duration = part.duration
+            if segment.duration is not None:
+                left = round(segment.duration * decoder.rate) - round(part.offset * decoder.rate)
+                duration = min(duration or segment.duration, left / decoder.rate)
+            within_file = Segment(start / decoder.rate, duration)
+            allow = self.options.allowed | {"cancelling-channels"}
+            yield from read_decoder(
+                decoder, name, rate, within_file, channels, mix=mix, allow=allow
+            )
+
+    def file_rate(self, row: Row) -> int:
+        """The sample rate of the row's own audio."""
+        with self._opened(row) as (decoder, _, _):
+            return decoder.rate
+
+    def recording_key(self, row: Row) -> int:
+        """A hash that all rows of one recording share, whatever its name, their times or channels.
+
+        It reads a few bytes from the middle of the file, and decodes nothing.
+        """
+        with _opened_audio(audio := _audio_of(row), audio.name or "its audio") as found:
+            if isinstance(found, Samples):
+                size = found.array.size
+                middle = found.array.flat[size // 2 : size // 2 + _KEY_BYTES].tobytes()
+            else:
+                size = found.seek(0, os.SEEK_END)
+                found.seek(max(size - _KEY_BYTES, 0) // 2)
+                middle = found.read(_KEY_BYTES)
+        return xxhash.xxh3_64_intdigest(middle, seed=size)
+
     def seconds(self, row: Row) -> float:
         """The row's length by its times and its header, 0 if unstated. Raises what those show."""
         with self._opened(row) as (decoder, _, segment):
@@ -88,13 +129,13 @@ class Reader:
         return to_channels(self.options.cells(row.fields).get("channel")) or self._channels
 
     def part(self, row: Row) -> tuple[Hashable, ...]:
-        """All that says which of its file's samples the row takes, as is told without a look."""
+        """The row's span and channels, without opening the file."""
         start, duration, _ = self._span(row)
         cuts = not self._is_note(row) and (start is not None or self._has_offsets)
         return (start or 0.0, duration) if cuts else WHOLE[:], tuple(self.channels(row) or ())
 
     def audio_key(self, row: Row, since: float) -> bytes | None:
-        """16 bytes that are got without decoding. Equal keys mean equal samples.
+        """16 bytes that identify the row's samples without decoding them.
 
         None if nothing tells, or if the file changed after `since`, a time as `time.time` gives:
         the file may then have been read before the change. Raises if the file is gone.
@@ -140,14 +181,17 @@ class Reader:
         return Times(start and start / unit, duration and duration / unit, by_offset)
 
     @contextlib.contextmanager
-    def _opened(self, row: Row) -> Iterator[tuple[Decoder, str, Segment]]:
-        """The row's decoder, its name for errors, and the part of the file that the row is."""
+    def _opened(self, row: Row, is_part: bool = False) -> Iterator[tuple[Decoder, str, Segment]]:
+        """The row's decoder, its name for errors, and the part of the file that the row is.
+
+        A lossy file is decoded once for all its segments, and for reads that say `is_part`.
+        """
         audio = _audio_of(row)
         name = audio.name or "its audio"
         times = self._span(row)
         reopen = functools.partial(_decoder, audio, name, self.options.allowed)
         kept: list[Recording] = []
-        if is_shared := times.start and audio.held is None:
+        if is_shared := (times.start or is_part) and audio.held is None:
             assert audio.home is not None
             file = audio.home.file(audio.name)
             key = file.place.path, file.info().marks, audio.name, audio.place, audio.track
@@ -204,15 +248,21 @@ def _audio_of(row: Row) -> Audio:
 
 
 @contextlib.contextmanager
-def _decoder(audio: Audio, name: str, allow: Collection[str]) -> Iterator[Decoder]:
+def _opened_audio(audio: Audio, name: str) -> Iterator[BinaryIO | Samples]:
     try:
         with open_held(audio.held) if audio.held is not None else audio.home.open(audio) as found:  # type: ignore[union-attr]
-            if not isinstance(found, Samples):
-                with open_decoder(found, name, audio.track, allow) as decoder:
-                    yield decoder
-            elif found.rate is None:
-                raise CodeclabError(f"{name}: the array has no sampling_rate beside it; add one")
-            else:
-                yield ArrayDecoder(found.array, found.rate, name)
+            yield found
     except OSError as error:
         raise read_error(name, error) from None
+
+
+@contextlib.contextmanager
+def _decoder(audio: Audio, name: str, allow: Collection[str]) -> Iterator[Decoder]:
+    with _opened_audio(audio, name) as found:
+        if not isinstance(found, Samples):
+            with open_decoder(found, name, audio.track, allow) as decoder:
+                yield decoder
+        elif found.rate is None:
+            raise CodeclabError(f"{name}: the array has no sampling_rate beside it; add one")
+        else:
+            yield ArrayDecoder(found.array, found.rate, name)

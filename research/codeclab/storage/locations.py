@@ -205,6 +205,15 @@ class Location:
             self.fs.pipe_file(partial.path, data)
             self.fs.mv(partial.path, self.path)
 
+    def write_new(self, data: bytes) -> bool:
+        """Write a small file unless it exists. Of several writers at once, one gets True."""
+        with self._errors("written"):
+            try:
+                self.fs.pipe_file(self.path, data, mode="create")
+            except FileExistsError:
+                return False
+        return True
+
     def remove(self) -> None:
         with self._errors("removed"), contextlib.suppress(FileNotFoundError):
             self.fs.rm_file(self.path)

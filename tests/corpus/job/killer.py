@@ -16,14 +16,14 @@ import time
 from pathlib import Path
 
 from codeclab.cli import main
-from codeclab.corpus.job import driver, writer
+from codeclab.corpus.job import driver, encoding, writer
 from codeclab.storage.locations import Location
 
 KILLS = 20
 
 
 def child(arguments, signals):
-    writer.BATCH_SECONDS, writer.SAVE_SECONDS = 0.3, 0  # several saved batches to a shard
+    encoding.BATCH_SECONDS, writer.SAVE_SECONDS = 0.3, 0  # several saved batches to a shard
     write = Location.write
 
     def announced(self, data):
@@ -50,7 +50,7 @@ def run(arguments, writes=None, delay=0.0):
 
 
 if __name__ == "__main__":
-    assert driver.Job
+    assert driver.run_job
     root, arguments, chance = Path(sys.argv[1]), sys.argv[2:], random.Random(0)
 
     def command_for(name):

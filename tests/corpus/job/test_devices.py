@@ -12,7 +12,7 @@ import soundfile
 import codeclab
 from codeclab import CodeclabError
 from codeclab.corpus.inputs import reader_process
-from codeclab.corpus.job import driver
+from codeclab.corpus.job import executors
 from tests import support
 from tests.corpus.making import contents
 
@@ -35,7 +35,7 @@ def started(monkeypatch):
         start(self)
         found.append(self._process)
 
-    monkeypatch.setattr(driver, "_ROWS_FOR_PROCESSES", 1)
+    monkeypatch.setattr(executors, "_ROWS_FOR_PROCESSES", 1)
     monkeypatch.setattr(reader_process.ReaderProcess, "__init__", noted)
     return found
 

@@ -14,7 +14,7 @@ import pytest
 
 import codeclab
 from codeclab import CodeclabError, hosts
-from codeclab.corpus.job import destination, writer
+from codeclab.corpus.job import destination, encoding, writer
 from codeclab.sources.reader import Reader
 from codeclab.storage.locations import Location
 from tests import support
@@ -64,7 +64,7 @@ def test_twenty_kills_of_an_update(tokenize, sixty, tmp_path):
 
 
 def test_a_saved_part_of_a_shard_is_not_encoded_again(tokenize, sixty, tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "BATCH_SECONDS", 0.3)
+    monkeypatch.setattr(encoding, "BATCH_SECONDS", 0.3)
     monkeypatch.setattr(writer, "SAVE_SECONDS", 0)
     lines, read, stop_at = [], Reader.read, 30
 
@@ -75,11 +75,11 @@ def test_a_saved_part_of_a_shard_is_not_encoded_again(tokenize, sixty, tmp_path,
         yield from read(self, row, rate, **options)
 
     def interrupt(self, failure):
-        if failure and "unplugged" in failure["cause"]:
+        if "unplugged" in failure["cause"]:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Reader, "read", counted)
-    monkeypatch.setattr("codeclab.corpus.job.progress.Progress.row_done", interrupt)
+    monkeypatch.setattr("codeclab.corpus.job.progress.Progress.failed", interrupt)
     assert tokenize(sixty, tmp_path).status == 130
     lines, stop_at = [], None
     assert tokenize(sixty, tmp_path).status == 3

@@ -64,7 +64,7 @@ def dialogue(whistle, tmp_path_factory):
         folder, (([f"w{pitch}" for pitch in turn], tones(turn, 20 * HOP)) for turn in turns)
     )
     corpus = codeclab.tokenize(manifest, folder / "out", whistle, progress=False, **PREPARATION)
-    train, validation = corpus.split(4)
+    train, validation = corpus.split(4, by="piece_offset")
     hub = codeclab.export({"train": train, "validation": validation}, folder / "hub")
     return corpus, alignments, hub
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import codeclab
 from codeclab import CodeclabError
 from codeclab.corpus.inputs import decode_row
-from codeclab.corpus.job import writer
+from codeclab.corpus.job import encoding, writer
 from codeclab.corpus.preparation import levels, pauses
 from tests import support
 from tests.corpus.making import RATE, killed_at, plain, wave
@@ -65,7 +65,8 @@ def test_loudness_is_pyloudnorms_in_any_blocks(speech):
 
 
 def test_loudness_is_evened_without_clipping(run, tiny, speech, any_length):
-    clip, spike = speech[RATE : 2 * RATE], tone(1, 0.001)
+    clip = speech[RATE : 2 * RATE]
+    spike = clip / 50
     spike[99] = 0.5
     corpus = run([row(clip), row(clip / 4), row(spike), row(silence(1))], loudness=-23)
     loud, quiet, spiked, silent = corpus.column("gain_db")
@@ -105,10 +106,10 @@ def test_pieces_join_up_however_the_audio_comes(samples, most, count):
     whole, in_blocks = (
         list(pauses.cut_at_pauses(np.array_split(audio, n), 1000, most, [])) for n in (1, count)
     )
-    starts, pieces = zip(*in_blocks, strict=True)
+    starts, pieces, *_ = zip(*in_blocks, strict=True)
     assert (
         list(starts)
-        == [start for start, _ in whole]
+        == [start for start, *_ in whole]
         == [0, *itertools.accumulate(map(len, pieces[:-1]))]
     )
     np.testing.assert_array_equal(np.concatenate(pieces), audio)
@@ -137,10 +138,10 @@ def test_cutting_divides_the_transcript(run, tiny, any_length):
     timed, untimed, [short] = (
         list(corpus.filter(lambda r, n=n: r["source_row"] == n)) for n in range(3)
     )
-    assert [piece["text"] for piece in timed] == ["W0, w1", "w2. W3", "w4 w5!"]
+    assert [piece["text"] for piece in timed] == ["W0, w1", "w2.", "W3 w4", "w5!"]
     assert {(piece["text"], piece["normalized_text"]) for piece in untimed} == {(None, None)}
     assert (short["text"], short["piece_offset"]) == ("Short.", 0)
-    for piece, (_, start, _) in zip(timed, times[::2], strict=True):
+    for piece, (_, start, _) in zip(timed, [times[n] for n in (0, 2, 3, 5)], strict=True):
         first = round(piece["piece_offset"] * RATE)
         assert audio[first] == 0
         assert piece["piece_offset"] + piece["words"][0]["start"] == pytest.approx(start)
@@ -157,7 +158,8 @@ def test_no_copy_of_the_transcript_goes_whole_to_a_piece(run):
     about = {"text": text, "caption": "A man reads w0 aloud."} | copies
     corpus = run([row(audio, words=words, **about), row(audio, **about)], max_seconds=2)
     assert corpus.column("raw") == ["W0 W1", "W2 W3", "W4 W5", None, None, None]
-    assert corpus.column("segments") == [None] * 6
+    texts = [[segment["text"] for segment in own or ()] for own in corpus.column("segments")]
+    assert texts == [["w0 w1"], ["w2 w3"], ["w4 w5"], [None], [None], [None]]
     assert corpus.column("caption") == [about["caption"]] * 6
 
 
@@ -197,9 +199,9 @@ def test_a_transform_changes_drops_and_adds(run, tiny):
     assert (updated.summary.encoded, updated[0]["text"]) == (1, "CLIP 0")
 
 
-@pytest.mark.parametrize("step", [3, 6])
+@pytest.mark.parametrize("step", [3, 4])
 def test_a_prepared_run_resumes_after_a_kill(run, monkeypatch, step):
-    monkeypatch.setattr(writer, "BATCH_SECONDS", 0.1)
+    monkeypatch.setattr(encoding, "BATCH_SECONDS", 0.1)
     monkeypatch.setattr(writer, "SAVE_SECONDS", 0)
     rows = [row(spoken(count)[0], text="x") for count in (3, 4, 5, 6)]
     options = {"max_seconds": 2, "trim": True, "loudness": -23, "shard_rows": 2}
@@ -214,12 +216,12 @@ def test_other_preparation_does_not_resume(run):
     rows = [row(wave(1), text="clip")]
     before = plain(run(rows, transform=functools.partial(reverse, keep="c"), loudness=-23))
     for transform, loudness, cause in [
-        (functools.partial(reverse, keep="l"), -23, "transform"),
+        (functools.partial(reverse, keep="z"), -23, "transform"),
         (lambda audio, row: audio, -23, "transform"),
         (functools.partial(reverse, keep="c"), None, "loudness -23.0 against None"),
     ]:
         with pytest.raises(CodeclabError, match=cause):
-            run(rows, transform=transform, loudness=loudness, update=True)
+            run(rows, transform=transform, loudness=loudness)
     assert (
         plain(run(rows, transform=functools.partial(reverse, keep="c"), loudness=-23.0)) == before
     )
@@ -234,10 +236,9 @@ def test_other_preparation_does_not_resume(run):
         ({"channels": "separate", "latents": True}, "one channel"),
         ({"transform": "denoise"}, "give a function"),
         ({"transform": lambda audio, row: row}, "return floats"),
-        (
-            {"transform": lambda audio, row: (audio, row | {"x": 1 if row["n"] < 19 else 0.5})},
-            "row 19: the transform gave x = 0.5",
-        ),
+        ({"transform": lambda audio, row: (audio, {"num_frames": 1})}, "cannot set the column"),
+        ({"transform_version": "v1"}, "with a transform"),
+        ({"workers": 100_000}, "from 1 to 1,024"),
     ],
 )
 def test_wrong_preparation(run, options, cause):

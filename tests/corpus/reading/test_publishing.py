@@ -151,14 +151,34 @@ def test_an_export(corpus, tmp_path):
     ("column", "stored", "exported"),
     [
         ("prompt", ["/disk/ab/1.wav", "/disk/ac/what?.wav"], ["ab/1.wav", "ac/what?.wav"]),
-        ("ref_audio", [["/disk/1.wav", "/disk/2"], []], ['["1.wav", "2"]', "[]"]),
-        ("meta", [{"file": "/disk/1", "n": 1}, None], ['{"file": "1", "n": 1}', None]),
+        ("ref_audio", [["/disk/1.wav", "/disk/2"], []], [["1.wav", "2"], []]),
+        ("meta", [{"file": "/disk/1", "n": 1}, None], [{"file": "1", "n": 1}, None]),
         (
             "link",
             ["https://me:secret@a.org/1.wav?token=secret", "https://b.org/2.wav"],
-            ["a.org/1.wav", "b.org/2.wav"],
+            ["folder-1/1.wav", "folder-2/2.wav"],
         ),
         ("text", ["/laughs/ Why?", "https://a.org/watch?v=1"], None),
+        ("phones", ["/həloʊ/", "/k/ /æ/ /t/"], None),
+        ("note", ["and/or, 1/2 and /a/b/", "see https://a.org/about"], None),
+        (
+            "url",
+            ["https://me:p@ss@a.org/media/1?token=one", "https://a.org/media/1?sig=two#key=3"],
+            ["https://a.org/media/1", "https://a.org/media/1#2"],
+        ),
+        (
+            "grid",
+            ["/home/ann/client x/1.TextGrid", "/mnt/nas7/1.TextGrid"],
+            ["folder-1/1.TextGrid", "folder-2/1.TextGrid"],
+        ),
+        ("owner", ["/home/ann", "/home/bob/"], ["folder-1/", "folder-2/"]),
+        ("grid", ["C:\\Users\\ann\\a\\1.txt", "C:\\Users\\ann\\b\\1.txt"], ["a/1.txt", "b/1.txt"]),
+        ("grid", ["1.txt", "/srv/x/1.txt"], ["1.txt", "1.txt#2"]),
+        (
+            "command",
+            ["sox /home/ann/x/1.sph -t wav - |", "curl s3://key:secret@bucket/x/2.sph"],
+            ["sox folder-1/1.sph -t wav - |", "curl folder-2/2.sph"],
+        ),
     ],
 )
 def test_an_export_names_no_disk_and_no_login(corpus, tmp_path, column, stored, exported):

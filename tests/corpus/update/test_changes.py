@@ -13,7 +13,7 @@ import pytest
 
 import codeclab
 from codeclab import CodeclabError, CodeclabWarning
-from codeclab.corpus.job import writer
+from codeclab.corpus.job import encoding, writer
 from codeclab.data import TTSDataset
 from codeclab.sources.reader import Reader
 from tests.corpus.making import contents, killed_at, plain
@@ -341,7 +341,7 @@ def test_a_corpus_that_is_open_gives_no_rows_of_its_successor(run, clips):
 @pytest.mark.filterwarnings(f"ignore:.*{GONE}")
 @pytest.mark.parametrize("latents", [None, pytest.param("quantized", marks=pytest.mark.slow)])
 def test_a_kill_at_any_step_of_an_update(run, fresh, clips, out, tmp_path, monkeypatch, latents):
-    monkeypatch.setattr(writer, "BATCH_SECONDS", 0.1)
+    monkeypatch.setattr(encoding, "BATCH_SECONDS", 0.1)
     monkeypatch.setattr(writer, "SAVE_SECONDS", 0)
     old = plain(run(clips.manifest, start := tmp_path / "start", latents=latents))
     clips.rows = [clips.add(20), clips.add(21), *clips.rows[:3], *clips.rows[8:]]

@@ -1,5 +1,6 @@
-"""One Arrow type for each field of a source, such that every value comes back as it was."""
+"""Rows to Arrow tables and back."""
 
+import base64
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,91 +8,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from codeclab.corpus.format.names import CODE_COLUMNS
-from codeclab.errors import CodeclabError
-from codeclab.formats.arrays import is_json
-
-CODES_TYPE = pa.list_(pa.field("element", pa.list_(pa.field("element", pa.int32()))))
-_PLAIN = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
-_JSON = {b"codeclab": b"json"}  # marks a column of mixed or nested values, stored as JSON text
-_MOST_COLUMNS = 1000
+from codeclab.corpus.format.column_types import CODES_TYPE, holds_json
+from codeclab.corpus.format.own_columns import CODE_COLUMNS
 
 
-class ColumnSurvey:
-    """Sees the rows batch by batch, and keeps only the kinds of value in each column."""
-
-    def __init__(self, source: str, typed: Mapping[str, pa.DataType]) -> None:
-        self._source, self._typed = source, typed
-        self._kinds: dict[str, set[type]] = {}
-        self._widest: dict[str, int] = {}
-
-    def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        for name in {name: None for names in dict.fromkeys(map(tuple, rows)) for name in names}:
-            kinds = self._kinds.setdefault(name, set())
-            if len(self._kinds) > _MOST_COLUMNS or not _encodable(name):
-                raise CodeclabError(
-                    f"{self._source}: {name!r:.60} cannot be a column: a corpus has at most "
-                    f"{_MOST_COLUMNS} columns, whose names must be valid text; give all rows the "
-                    "same fields"
-                )
-            values = [value for row in rows if (value := row.get(name)) is not None]
-            kinds |= set(map(type, values))
-            if kinds == {str} and not _encodable("".join(values)):
-                kinds.add(object)
-            if int in kinds:
-                sizes = (abs(value) for value in values if type(value) is int)
-                self._widest[name] = max(self._widest.get(name, 0), max(sizes, default=0))
-
-    def fields(self) -> list[pa.Field]:
-        return [self._field(name, kinds) for name, kinds in self._kinds.items()]
-
-    def _field(self, name: str, kinds: set[type]) -> pa.Field:
-        if name in self._typed:
-            return pa.field(name, self._typed[name])
-        widest = self._widest.get(name, 0)
-        if kinds == {int, float} and widest <= 2**53:
-            kinds = {float}
-        [kind, *others] = kinds or {str}
-        if others or kind not in _PLAIN or widest >= 2**63:
-            return pa.field(name, pa.string(), metadata=_JSON)
-        return pa.field(name, _PLAIN[kind])
+def schema_to_text(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
 
 
-def fits(value: object, field: pa.Field) -> bool:
-    """Whether a column that a survey has typed gives the value back as it is."""
-    if value is None or _PLAIN.get(type(value)) == field.type:
-        return True
-    if holds_json(field):
-        return is_json(value)
-    if field.type in _PLAIN.values():
-        return type(value) is int and field.type == pa.float64()
-    try:
-        pa.scalar(value, field.type)
-    except (pa.ArrowException, TypeError):
-        return False
-    return True
+def schema_from_text(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
 
 
-def _encodable(text: str) -> bool:
-    """False for a lone surrogate, as in a file name that is not UTF-8."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+def described(schema: pa.Schema) -> list[tuple[str, str, object]]:
+    """All that matters of each field, in a form that can be compared and hashed."""
+    return [(field.name, str(field.type), field.metadata or None) for field in schema]
 
 
 def to_json(value: Any) -> str:
     """With other scripts as they are, and only what UTF-8 cannot hold escaped."""
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
-
-
-def holds_json(field: pa.Field) -> bool:
-    return field.metadata == _JSON
-
-
-def holds_plain_values(field: pa.Field) -> bool:
-    return field.type in _PLAIN.values() and not holds_json(field)
 
 
 def holds_codes(field: pa.Field) -> bool:
@@ -109,6 +45,11 @@ def _to_arrow(values: Sequence[Any], field: pa.Field) -> pa.Array:
     if holds_json(field):
         values = [None if value is None else to_json(value) for value in values]
     return pa.array(values, field.type)
+
+
+def as_stored(values: Sequence[Any], field: pa.Field) -> list[Any]:
+    """The values as they come back from a column of that type."""
+    return _from_arrow(pa.chunked_array([_to_arrow(values, field)]), field)
 
 
 def to_columns(table: pa.Table) -> dict[str, list[Any]]:
@@ -131,7 +72,8 @@ def _from_arrow(column: pa.ChunkedArray, field: pa.Field) -> list[Any]:
 def _codes_to_arrow(clips: Sequence[np.ndarray]) -> pa.Array:
     if not clips:
         return pa.array([], CODES_TYPE)
-    flat = np.concatenate([np.asarray(clip) for clip in clips], dtype=np.int32)
+    filled = [np.asarray(clip) for clip in clips if len(clip)] or [np.zeros((0, 1), np.int32)]
+    flat = np.concatenate(filled, dtype=np.int32)
     ends = np.arange(0, flat.size + 1, flat.shape[1], dtype=np.int32)
     frames = pa.ListArray.from_arrays(ends, flat.ravel(), CODES_TYPE.value_type)
     return pa.ListArray.from_arrays(
@@ -140,10 +82,10 @@ def _codes_to_arrow(clips: Sequence[np.ndarray]) -> pa.Array:
 
 
 def codes_from_arrow(column: pa.ChunkedArray) -> list[np.ndarray]:
-    """Each row's [frames, codebooks], as views of one array."""
+    """Each row's [frames, codebooks], as views of one array. With no frame at all, [0, 0]."""
     if not len(column):
         return []
     clips = column.combine_chunks()
     frames = clips.flatten()
-    codes = frames.flatten().to_numpy().reshape(len(frames), -1)
+    codes = frames.flatten().to_numpy().reshape(len(frames), -1 if len(frames) else 0)
     return np.split(codes, np.cumsum(clips.value_lengths().to_numpy()))[:-1]

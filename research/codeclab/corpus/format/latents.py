@@ -11,7 +11,7 @@ import xxhash
 from codeclab.corpus.format import shards
 from codeclab.corpus.format.columns import to_json
 from codeclab.corpus.format.layout import LATENTS, MANIFEST_FILE
-from codeclab.corpus.format.names import CODES, FRAMES, LATENT_PATH, OFFSET
+from codeclab.corpus.format.own_columns import CODES, FRAMES, LATENT_PATH, OFFSET
 from codeclab.corpus.format.plan import Plan
 from codeclab.corpus.format.shards import StoredRow
 from codeclab.errors import CodeclabError
@@ -20,7 +20,7 @@ from codeclab.storage.locations import Location
 
 _NAME = r"\d{9,}(-[0-9a-f]{16})?\.pt"
 _PATH = re.compile(rf"{LATENTS}/\d+/{_NAME}")
-_FILE_OR_SCRAP = re.compile(rf"{_NAME}|\.{_NAME}\.\w+\.partial")
+_FILE_OR_PARTIAL = re.compile(rf"{_NAME}|\.{_NAME}\.\w+\.partial")
 
 
 def path_for(shard: int, number: int, row: StoredRow) -> str:
@@ -58,7 +58,7 @@ def remove_unused(plan: Plan, folder: Location) -> None:
     """Delete the files of rows that are gone."""
     used = {entry["latent_path"] for entry in _entries(plan, folder)}
     for shard in filter(str.isdecimal, (folder / LATENTS).names()):
-        for name in filter(_FILE_OR_SCRAP.fullmatch, (folder / LATENTS / shard).names()):
+        for name in filter(_FILE_OR_PARTIAL.fullmatch, (folder / LATENTS / shard).names()):
             if (path := f"{LATENTS}/{shard}/{name}") not in used:
                 (folder / path).remove()
 

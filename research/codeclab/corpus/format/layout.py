@@ -17,6 +17,10 @@ DATASETS_CONFIG = ".huggingface.yaml"
 LATENTS = "latents"
 MANIFEST_FILE = "manifest.json"
 
+# All that a corpus consists of. A file is ours if it lies here, whatever its name.
+FOLDERS = (*KINDS, UPDATES, LATENTS)
+FILES = (PLAN_FILE, MANIFEST_FILE, DATASETS_CONFIG)
+
 _SUFFIXES = {
     DATA: "parquet",
     FAILURES: "jsonl",
@@ -27,7 +31,7 @@ _SUFFIXES = {
 
 
 def shard_file(folder: Location, shard: int, kind: str = DATA, content_id: str = "") -> Location:
-    """Stamps and indexes are named after their shard's content, so none is ever out of date."""
+    """Stamps, indexes and saved work are named after their content, so none is ever stale."""
     name = ".".join(filter(None, [f"part-{shard:06}", content_id, _SUFFIXES[kind]]))
     return folder / kind / name
 

@@ -1,24 +1,28 @@
 """`corpus.json`: what a corpus will hold. Every host works out the same one."""
 
-import base64
 import dataclasses
 import functools
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
+from codeclab.corpus.format import columns
 from codeclab.corpus.format.layout import PLAN_FILE, UPDATES
 from codeclab.errors import CodeclabError, one_line
 from codeclab.formats.provenance import Provenance, check_version, differences
 from codeclab.storage.locations import Location
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _OF_THE_CODES = ("num_codebooks", "latents")
 _OF_THE_LAYOUT = ("audio_column", "text_column", "shard_rows")
 _PREPARATION = ("loudness", "trim", "max_seconds", "channels", "transform")
+_OWN_COLUMNS_OF_VERSION_3 = (
+    *("audio_codes", "audio_codes_right", "num_frames", "num_samples", "source_row"),
+    *("audio_peak", "audio_level_db", "audio_clipped", "piece_offset", "gain_db", "latent_path"),
+)
 _SHARDS_WANTED, _LEAST_SHARD_ROWS, _MOST_SHARD_ROWS = 1024, 256, 4096
 
 
@@ -43,20 +47,32 @@ class Plan:
     text_column: str | None  # as found
     rows: int  # of the source, bad ones included
     shard_rows: int
-    schema: pa.Schema
+    schema: pa.Schema  # as the listing foresees it; see `shards.settled_schema`
     renamed: dict[str, str]  # source fields whose names are taken by the corpus's own
     digests: list[str]  # of each shard's source rows
     format_version: int = FORMAT_VERSION
     first_version: int = FORMAT_VERSION  # of the format, when the corpus was begun
     moving: bool = False  # whether some of its shards may still lie in its `staging` folder
     preparation: dict[str, object] = dataclasses.field(default_factory=dict)
-    transform_columns: Sequence[str] | None = None  # those to which a user's transform gives a type
+    own_columns: Sequence[str] = ()  # those of the schema that are ours, and not the source's
     origins: Sequence[Origin] = ()  # a saved view may have several
     is_saved_view: bool = False
+    adds_times: bool = False  # whether its pieces gain `offset` and `duration`, as from version 4
+    text_copied_from: str | None = None  # in a saved view: the column that `text` repeats
 
     @property
     def num_shards(self) -> int:
         return len(self.digests)
+
+    @property
+    def has_transform(self) -> bool:
+        return "transform" in self.preparation
+
+    @property
+    def changes_columns(self) -> bool:
+        """Whether the preparation may add columns or change their types. A view's are known."""
+        changing = self.preparation.keys() & {"trim", "max_seconds", "transform"}
+        return bool(changing) and not self.is_saved_view
 
     @property
     def ways_to_audio(self) -> Sequence[Origin]:
@@ -113,13 +129,14 @@ class Plan:
 
     @functools.cached_property
     def _layout_digest(self) -> str:
-        fields = [(field.name, str(field.type), field.metadata or None) for field in self.schema]
+        """Of the settings and the columns: all that a shard's file depends on, but its rows."""
+        fields = columns.described(self.schema)
         return hashlib.sha256(ascii((self.settings_digest, fields)).encode()).hexdigest()
 
     def save(self, folder: Location) -> None:
         stored = self._named("format_version", *(field.name for field in dataclasses.fields(self)))
         stored["provenance"] = self.provenance.to_json()
-        stored["schema"] = base64.b64encode(self.schema.serialize()).decode()
+        stored["schema"] = columns.schema_to_text(self.schema)
         (folder / PLAN_FILE).write(json.dumps(stored, indent=1).encode() + b"\n")
 
     @classmethod
@@ -136,7 +153,9 @@ class Plan:
             stored.setdefault("first_version", 1)
             stored.pop("revision", None)  # of version 2
             stored["provenance"] = Provenance.from_json(stored["provenance"])
-            stored["schema"] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored["schema"])))
+            stored["schema"] = columns.schema_from_text(stored["schema"])
+            if stored["format_version"] < 4:
+                _from_version_3(stored)
             return cls(**stored)
         except CodeclabError:
             raise
@@ -144,3 +163,13 @@ class Plan:
             raise CodeclabError(
                 f"{file}: the file is damaged ({one_line(error)}); restore it from a copy"
             ) from None
+
+
+def _from_version_3(stored: dict[str, Any]) -> None:
+    """Older plans did not say which columns are ours."""
+    stored.pop("transform_columns", None)
+    names = stored["schema"].names
+    ours: Sequence[str] = _OWN_COLUMNS_OF_VERSION_3
+    if stored["format_version"] < 3:
+        ours = ["audio_codes", "num_frames", "num_samples", "source_row", "latent_path"]
+    stored["own_columns"] = [name for name in ours if name in names]

@@ -8,38 +8,29 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from codeclab.corpus.format import columns, layout
+from codeclab.corpus.format import column_types, columns, layout
 from codeclab.corpus.format.layout import DATA, STAMPS, UNFINISHED
-from codeclab.corpus.format.names import CODES, ROW, SAMPLES
+from codeclab.corpus.format.own_columns import CODE_COLUMNS, GAIN, OFFSET, OWN_COLUMNS, ROW, SAMPLES
 from codeclab.corpus.format.plan import Plan
+from codeclab.corpus.format.records import RECORD, STAMP, RowAudio, Span
 from codeclab.errors import CodeclabError, one_line, unless_bad_input
 from codeclab.storage.locations import Location
 
 Failure = dict[str, Any]  # a bad row: its `source_row`, `file`, `line` and `cause`
 StoredRow = dict[str, Any]
 
-# What a shard records of each source row that did not fail. All but two are hashes.
-RECORD = np.dtype(
-    [
-        ("row", "<u8"),  # its number in the source
-        ("listed", "<u8"),  # of what a scan of the source gives
-        ("fields", "<u8"),  # of all its fields, a sidecar's text included
-        ("audio", "<u8"),  # of its samples at the model's rate, before any preparation
-        ("key", "<u8"),  # what `split` goes by; it stays with the row through updates
-        ("pieces", "<u8"),  # the shard's rows that came from it: one, unless it was cut or dropped
-    ]
-)
-# An `audio` or `key` below this is a row's number, standing in for what an older format lacked.
-FIRST_HASH = 2**32
-
-_FOOTER_KEY, _RECORDS_KEY, _VERSION_2_KEY = b"codeclab", b"codeclab.records", b"codeclab.hashes"
+_FOOTER_KEY = b"codeclab"
+_RECORDS_KEY, _AUDIO_KEY = b"codeclab.source_rows", b"codeclab.row_audio"
+_VERSION_3_KEY, _VERSION_2_KEY = b"codeclab.records", b"codeclab.hashes"
+_VERSION_3_RECORD = np.dtype(RECORD.descr[:-1])
 _GROUP_ROWS = 256
 
 
@@ -58,10 +49,19 @@ class Footer:
     codes: str | None = None  # the plan's `codes_digest`
     rows: int | None = None
     dropped: int = 0  # source rows of which the preparation kept nothing
+    # From version 4:
+    schema: str | None = None  # the `schema_digest` of the file's columns
+    needed: str | None = None  # the fields that its prepared rows need, as `schema_to_text` gives
+    rules: int = 0  # the version of our rules for cutting, trimming and gain that made its rows
+    transform_version: str | None = None
 
     @property
     def num_rows(self) -> int:
         return self.covered - len(self.failures) if self.rows is None else self.rows
+
+    def has_same_content(self, other: "Footer") -> bool:
+        """Equal, but that one file may have been given the whole corpus's columns."""
+        return dataclasses.replace(other, schema=self.schema) == self
 
     @property
     def failed_rows(self) -> list[int]:
@@ -71,17 +71,28 @@ class Footer:
 class Shard:
     """One file of a corpus, as it was when its footer was read. Threads may read it at once."""
 
-    def __init__(self, home: Location, number: int, kind: str = DATA) -> None:
+    def __init__(self, home: Location, number: int, kind: str = DATA, name: str = "") -> None:
+        """`name` is needed for saved work, of which a shard may have several files."""
         self.home = home
         self.number = number
         self.kind = kind
-        self.file = layout.shard_file(home, number, kind)
+        self.file = home / kind / name if name else layout.shard_file(home, number, kind)
         with _opened(self.file) as parquet:
             self.footer = _footer(parquet)
+            self.file_digest = _file_digest(parquet)
+            self.own_columns = _own_among(tuple(parquet.schema_arrow.names))
 
     @property
     def stamps_file(self) -> Location:
-        return stamps_file(self.home, self.number, self.kind, self.footer.content_id)
+        if self.is_finished:
+            return layout.shard_file(self.home, self.number, STAMPS, self.footer.content_id or "")
+        return _saved_stamps_file(self.file)
+
+    def stamps(self) -> np.ndarray:
+        """`STAMP`s. They only save time, so a lost or cut file is no fault."""
+        has_file = self.footer.codes and self.stamps_file.is_file()
+        data = self.stamps_file.read() if has_file else b""
+        return np.frombuffer(data, STAMP, len(data) // STAMP.itemsize)
 
     @property
     def is_finished(self) -> bool:
@@ -108,33 +119,57 @@ class Shard:
 
     def records(self) -> np.ndarray:
         """A `RECORD` for each good source row. A hash that an older format lacks is 0."""
-        with self._reopened() as parquet:
-            stored = parquet.metadata.metadata
+        stored = self.metadata()
         if _RECORDS_KEY in stored:
             return np.frombuffer(base64.b64decode(stored[_RECORDS_KEY]), RECORD).copy()
-        records = np.zeros(self.footer.num_rows, RECORD)
-        records["row"], records["pieces"] = self.columns([ROW])[ROW], 1
-        if _VERSION_2_KEY in stored:
-            pairs = np.frombuffer(base64.b64decode(stored[_VERSION_2_KEY]), "<u8").reshape(-1, 2)
-            records["listed"], records["audio"] = pairs.T
-        records["audio"] = np.where(records["audio"], records["audio"], records["row"] + 1)
+        if _VERSION_3_KEY in stored:
+            old = np.frombuffer(base64.b64decode(stored[_VERSION_3_KEY]), _VERSION_3_RECORD)
+            records = np.zeros(len(old), RECORD)
+            records[list(old.dtype.names or ())] = old
+        else:
+            records = np.zeros(self.footer.num_rows, RECORD)
+            records["row"], records["pieces"] = self.columns([ROW])[ROW], 1
+            if _VERSION_2_KEY in stored:
+                pairs = np.frombuffer(base64.b64decode(stored[_VERSION_2_KEY]), "<u8")
+                records["listed"], records["audio"] = pairs.reshape(-1, 2).T
+            records["audio"] = np.where(records["audio"], records["audio"], records["row"] + 1)
+        records["tie"] = records["audio"]
         return records
+
+    def row_audio(self, plan: Plan) -> list[RowAudio]:
+        """What the audio of each of the file's rows is.
+
+        Rows that were not prepared need no stored record, and before version 4 none had one. For
+        those, the columns say it.
+        """
+        if stored := self.metadata().get(_AUDIO_KEY):
+            return msgspec.msgpack.decode(base64.b64decode(stored), type=list[RowAudio])
+        records, rate = self.records(), plan.provenance.sample_rate
+        listed = records["listed"].repeat(records["pieces"].astype(np.int64)).tolist()
+        names = [name for name in (ROW, SAMPLES, OFFSET, GAIN) if name in plan.own_columns]
+        found = []
+        for hashed, row in zip(listed, self.rows(names), strict=True):
+            offset, gain = row.get(OFFSET), row.get(GAIN) or 0.0
+            span = None if offset is None else Span(round(offset * rate), row[SAMPLES], rate, True)
+            found.append(RowAudio(hashed, row[ROW], span, None, gain, 0, plan.has_transform))
+        return found
+
+    def metadata(self) -> dict[bytes, bytes]:
+        with self._reopened() as parquet:
+            return dict(parquet.metadata.metadata)
 
     @contextlib.contextmanager
     def _reopened(self) -> Iterator[pq.ParquetFile]:
         with _opened(self.file) as parquet:
-            if _footer(parquet) != self.footer:
+            if not self.footer.has_same_content(_footer(parquet)):
                 raise CodeclabError(
                     f"{self.file}: has been rewritten since its corpus was opened; open it again"
                 )
             yield parquet
 
 
-def stamps_file(home: Location, number: int, kind: str, content_id: str | None = None) -> Location:
-    """Its name also shows which shards were written here; see `_was_written_here`."""
-    if kind == DATA:
-        return layout.shard_file(home, number, STAMPS, content_id or "")
-    return home / kind / f"part-{number:06}.stamps"
+def _saved_stamps_file(saved_work: Location) -> Location:
+    return saved_work.parent / f"{saved_work.name.removesuffix('.parquet')}.stamps"
 
 
 @contextlib.contextmanager
@@ -151,6 +186,18 @@ def _opened(file: Location) -> Iterator[pq.ParquetFile]:
 
 def _footer(parquet: pq.ParquetFile) -> Footer:
     return Footer(**json.loads(parquet.metadata.metadata[_FOOTER_KEY]))
+
+
+@functools.lru_cache(64)  # so that a corpus's shards share one set
+def _own_among(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(names).intersection(OWN_COLUMNS)
+
+
+def _file_digest(parquet: pq.ParquetFile) -> str:
+    """Changes with the file's columns and their sizes, as when another program has edited it."""
+    metadata = parquet.metadata
+    sizes = [metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)]
+    return digest(ascii((parquet.schema_arrow.names, metadata.serialized_size, sizes)).encode())
 
 
 def open_shards(plan: Plan, home: Location, numbers: Iterable[int]) -> dict[int, Shard]:
@@ -188,7 +235,7 @@ def _fits(plan: Plan, shard: Shard) -> bool:
 
 
 def _was_written_here(shard: Shard, stamps: Mapping[int, list[str]]) -> bool:
-    """Two sources may list the same rows for other audio. Their stamps' names tell them apart."""
+    """Detect a shard copied from another corpus: its content id must match the stamps file."""
     name = shard.stamps_file.name
     if name in stamps.get(shard.number, [name]):
         return True
@@ -200,32 +247,85 @@ def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
-def serialize(
-    plan: Plan, number: int, rows: Sequence[StoredRow], records: np.ndarray, failures: list[Failure]
-) -> tuple[bytes, Footer]:
+def schema_digest(schema: pa.Schema) -> str:
+    return digest(ascii(columns.described(schema)).encode())
+
+
+def settled_schema(plan: Plan, footers: Iterable[Footer]) -> pa.Schema:
+    """The columns of a corpus: those of its plan, and those that its prepared rows need."""
+    texts = dict.fromkeys(footer.needed for footer in footers if footer.needed)
+    needed = [columns.schema_from_text(text) for text in texts]
+    return column_types.settled(plan.schema, needed, "the prepared rows")
+
+
+def has_schema(shard: Shard, plan: Plan, schema: pa.Schema) -> bool:
+    return (shard.footer.schema or schema_digest(plan.schema)) == schema_digest(schema)
+
+
+class Content(NamedTuple):
+    """All that goes into a shard's file."""
+
+    number: int
+    listed_digest: str  # of all the shard's source rows, as in its plan
+    rows: Sequence[StoredRow]
+    records: np.ndarray
+    failures: Sequence[Failure] = ()
+    row_audio: Sequence[RowAudio] | None = None  # None if the rows were not prepared
+    rules: int = 0
+    transform_version: str | None = None
+
+
+def serialize(plan: Plan, content: Content) -> tuple[bytes, Footer]:
     """A shard's file, and its footer."""
-    table = columns.to_table(rows, plan.schema)
-    content = xxhash.xxh3_64(ascii((plan.settings_digest, number, plan.digests[number])).encode())
-    content.update(records.tobytes())
-    content.update(table[CODES].chunk(0).flatten().flatten().to_numpy())
+    rows, records, schema, needed = content.rows, content.records, plan.schema, None
+    metadata: dict[bytes, str | bytes] = {_RECORDS_KEY: base64.b64encode(records.tobytes())}
+    if content.row_audio is not None:
+        metadata[_AUDIO_KEY] = base64.b64encode(msgspec.msgpack.encode(content.row_audio))
+    if plan.changes_columns:
+        needed = column_types.needed_fields(rows, plan.schema)
+        schema = column_types.settled(plan.schema, [needed], "the prepared rows")
+    table = columns.to_table(rows, schema)
     footer = Footer(
         settings=plan.settings_digest,
-        covered=len(records) + len(failures),
+        covered=len(records) + len(content.failures),
         good_digest=digest(records["listed"].tobytes()),
         samples=sum(row[SAMPLES] for row in rows),
-        failures=failures,
-        number=number,
-        listed_digest=plan.digests[number],
-        content_id=content.hexdigest(),
+        failures=list(content.failures),
+        number=content.number,
+        listed_digest=content.listed_digest,
+        content_id=_content_id(plan, content, table, needed),
         codes=plan.codes_digest,
         rows=len(rows),
         dropped=int((records["pieces"] == 0).sum()),
+        schema=schema_digest(schema),
+        needed=None if needed is None else columns.schema_to_text(needed),
+        rules=content.rules,
+        transform_version=content.transform_version,
     )
-    metadata: dict[bytes, str | bytes] = {
-        _FOOTER_KEY: json.dumps(vars(footer)),
-        _RECORDS_KEY: base64.b64encode(records.tobytes()),
-    }
-    return to_parquet(table, metadata), footer
+    return to_parquet(table, {_FOOTER_KEY: json.dumps(vars(footer))} | metadata), footer
+
+
+def _content_id(plan: Plan, content: Content, table: pa.Table, needed: pa.Schema | None) -> str:
+    """A hash that changes whenever a code or a value does. The records cover a source's fields."""
+    place = plan.settings_digest, content.number, content.listed_digest
+    hashed = xxhash.xxh3_64(ascii(place).encode())
+    hashed.update(content.records.tobytes())
+    for name in CODE_COLUMNS:
+        if name in plan.own_columns:
+            hashed.update(table[name].chunk(0).flatten().flatten().to_numpy())
+    hashed.update(ascii(plan.own_columns).encode())
+    hashed.update(msgspec.msgpack.encode(content.row_audio))
+    for name in sorted(needed.names) if needed else ():
+        hashed.update(ascii((name, table[name].to_pylist())).encode())
+    return hashed.hexdigest()
+
+
+def rewrite_in(shard: Shard, schema: pa.Schema) -> None:
+    """Give a finished shard the columns of the whole corpus, which other programs expect."""
+    footer = dataclasses.replace(shard.footer, schema=schema_digest(schema))
+    ours = {key: value for key, value in shard.metadata().items() if key.startswith(_FOOTER_KEY)}
+    metadata = ours | {_FOOTER_KEY: json.dumps(vars(footer)).encode()}
+    shard.file.write(to_parquet(columns.to_table(shard.rows(), schema), metadata))
 
 
 def to_parquet(table: pa.Table, metadata: Mapping[bytes, str | bytes]) -> bytes:
@@ -244,7 +344,8 @@ def store(
     """Make what `serialize` gave a shard of the corpus in `home`."""
     assert footer.number is not None
     file = layout.shard_file(home, footer.number)
-    writes = [(stamps_file(home, footer.number, DATA, footer.content_id), stamps), (file, data)]
+    stamps_file = layout.shard_file(home, footer.number, STAMPS, footer.content_id or "")
+    writes = [(stamps_file, stamps), (file, data)]
     # A new shard comes last, since other hosts take it for done. One that replaces another comes
     # first, so that no shard ever lies beside stamps other than its own.
     if replaced:
@@ -256,23 +357,35 @@ def store(
         target.write(content)
 
 
-def saved_work(plan: Plan, home: Location, numbers: Iterable[int]) -> list[Shard]:
-    """The unfinished files of those shards. One that cannot be used is simply made again."""
-    found = []
-    for number in sorted(layout.present(home, UNFINISHED).intersection(numbers)):
-        with unless_bad_input():
-            shard = Shard(home, number, UNFINISHED)
-            if (
-                plan.codes_digest == shard.footer.codes
-                or plan.settings_digest == shard.footer.settings
-            ):
-                found.append(shard)
+def save_work(home: Location, data: bytes, footer: Footer, stamps: bytes) -> str:
+    """Keep what `serialize` gave for a part of a shard's rows. Returns the file's name.
+
+    The name holds a hash of the bytes, so a file that another task is reading never changes.
+    """
+    assert footer.number is not None
+    file = layout.shard_file(home, footer.number, UNFINISHED, digest(data))
+    _saved_stamps_file(file).write(stamps)
+    file.write(data)
+    return file.name
+
+
+def saved_work(plan: Plan, home: Location, numbers: Iterable[int] | None = None) -> list[Shard]:
+    """The unfinished files of those shards, or of all. One that cannot be used is left out."""
+    found, files = [], layout.files_of(home, UNFINISHED)
+    for number in sorted(files if numbers is None else files.keys() & set(numbers)):
+        for name in (name for name in files[number] if name.endswith(".parquet")):
+            with unless_bad_input():
+                shard = Shard(home, number, UNFINISHED, name)
+                footer = shard.footer
+                if plan.codes_digest == footer.codes or plan.settings_digest == footer.settings:
+                    found.append(shard)
     return found
 
 
-def remove_unfinished(home: Location, number: int) -> None:
-    layout.shard_file(home, number, UNFINISHED).remove()
-    stamps_file(home, number, UNFINISHED).remove()
+def remove_saved_work(home: Location, name: str) -> None:
+    file = home / UNFINISHED / name
+    file.remove()
+    _saved_stamps_file(file).remove()
 
 
 def list_failures(home: Location, number: int, failures: Sequence[Failure]) -> None:

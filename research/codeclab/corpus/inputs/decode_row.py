@@ -1,55 +1,65 @@
 """One source row, read and prepared. Reader processes import this, so it stays light."""
 
-import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
+from msgspec.structs import replace
 
 from codeclab.ahead import HEAD_SECONDS, continued, take
-from codeclab.corpus.preparation.levels import Levels
-from codeclab.corpus.preparation.options import Fields, Preparation, TransformError
-from codeclab.corpus.preparation.pieces import Piece, prepare
+from codeclab.corpus.format.records import RowAudio
+from codeclab.corpus.inputs.stored_audio import CorpusReader, hash_of, stored_audio
+from codeclab.corpus.preparation.options import Fields, TransformError
+from codeclab.corpus.preparation.pieces import Piece, Recorded, Rules, prepare
+from codeclab.corpus.preparation.samples import AudioHash
 from codeclab.corpus.preparation.words import Transcript
 from codeclab.errors import CodeclabError, StoreError
+from codeclab.formats.audio.reading import WHOLE
 from codeclab.sources.reader import Reader
 from codeclab.sources.rows import Row
 
 ENDS_THE_RUN = StoreError, TransformError  # any other CodeclabError fails only its row
-_KEY_ROLES = ("audio", "offset", "start", "end", "channel")
 
 
 class Request(NamedTuple):
     """How a run reads its rows."""
 
-    rate: int
-    preparation: Preparation
+    rules: Rules
     text_column: str | None
     started: float  # when the run began, as `time.time` gives it
-    sha256: bool  # the audio hash of corpora begun before version 3, which is slower
+    first_version: int  # of the corpus's format, which fixes the kind of its audio hashes
     only_hash: bool = False
 
 
-@dataclasses.dataclass
-class Loaded:
-    """What reading a row found. A long row's `audio` is known once its pieces have been read."""
+class Seen(NamedTuple):
+    """What a row shows without its audio being decoded."""
 
+    listed: int
+    fields_hash: int
     fields: Fields | None = None  # if there are more than a scan gave
-    listed: int = 0
-    fields_hash: int = 0
-    key: int = 0
-    stamp: int = 0  # of the file's size and times; while it stays the same, so does `audio`
+    stamp: int = 0  # of the file's size and times; 0 if nothing tells whether it has changed
     fault: str | None = None
-    audio: int = 0
-    samples: int = 0
-    levels: tuple[float, float, float] | None = None  # only of a row that is not to be encoded
+
+
+class DecodedRow(NamedTuple):
+    """A row that has been opened. A long one is read on as its pieces are, and may still fail."""
+
+    seen: Seen
+    split_key: tuple[int, int] = (0, 0)  # the `key` and `tie` of its record
+    hashed: AudioHash | None = None  # complete once the pieces have been read
+    gain_db: float = 0.0  # that the row has as a row of another corpus
     seconds: float = 0.0
-    pieces: Iterable[Piece] = ()  # those of a long row may still raise
+    pieces: Iterable[Piece] = ()
+
+    @property
+    def audio(self) -> int:
+        """The `audio` hash of its record."""
+        value = self.hashed.value if self.hashed else 0
+        return hash_of(value, self.gain_db) if self.gain_db else value
 
 
 def row_hash(row: Row) -> int:
@@ -58,95 +68,112 @@ def row_hash(row: Row) -> int:
     return int.from_bytes(digest, "little")
 
 
-def _hash(*values: object) -> int:
-    return xxhash.xxh3_64_intdigest(ascii(values).encode())
+def is_prepared(reader: Reader, request: Request) -> bool:
+    """Whether a row's codes may be of anything but its source row's audio as it is."""
+    how = request.rules.preparation
+    return how.follows_our_rules or bool(how.transform) or isinstance(reader, CorpusReader)
 
 
-def look(reader: Reader, row: Row, request: Request) -> Loaded:
-    """What a row shows without its audio being decoded."""
-    loaded = Loaded(listed=row_hash(row), fields_hash=_hash(row.fields), fault=row.fault)
-    loaded.key = _hash(*map(reader.options.cells(row.fields).get, _KEY_ROLES))
+def depends_on_fields(reader: Reader, request: Request) -> bool:
+    """Whether a source row whose fields have changed must be prepared again."""
+    return request.rules.preparation.uses_fields or isinstance(reader, CorpusReader)
+
+
+def look(reader: Reader, row: Row, request: Request) -> Seen:
+    listed, fields, stamp, fault = row_hash(row), row.fields, 0, row.fault
     try:
-        if not row.fault:
-            if (fields := reader.complete(row)) != row.fields:
-                loaded.fields, loaded.fields_hash = fields, _hash(fields)
+        if not fault:
+            fields = reader.complete(row)
             key = reader.audio_key(row, request.started)
-            loaded.stamp = 0 if key is None else _hash(key)
+            stamp = 0 if key is None else hash_of(key)
     except ENDS_THE_RUN:
         raise
     except CodeclabError as error:
-        loaded.fault = str(error)
-    return loaded
+        fault = str(error)
+    return Seen(listed, hash_of(fields), None if fields == row.fields else fields, stamp, fault)
 
 
-def load(reader: Reader, row: Row, request: Request, pool: Executor | None) -> Loaded | None:
-    """A long row goes on being read on `pool`. Without one, it gives None."""
-    loaded = look(reader, row, request)
-    mix = request.preparation.channels == "mix"
-    read = functools.partial(reader.read, row, request.rate, mix=mix)
-    blocks = _hashed(read(), loaded, request.sha256)
+def decode(reader: Reader, row: Row, request: Request, pool: Executor | None) -> DecodedRow | None:
+    """Read and prepare a row. A long one is read on by `pool`, and without one gives None."""
+    seen = look(reader, row, request)
     try:
-        if loaded.fault:
-            return loaded
-        if request.only_hash:
-            meter = Levels()
-            loaded.seconds = sum(map(len, meter.through(blocks))) / request.rate
-            loaded.levels = meter.values
-            return loaded
-        return _with_pieces(loaded, reader, row, blocks, read, request, pool)
+        return DecodedRow(seen) if seen.fault else _decode(reader, row, seen, request, pool)
     except ENDS_THE_RUN:
         raise
     except CodeclabError as error:
-        return dataclasses.replace(loaded, fault=str(error))
+        return DecodedRow(seen._replace(fault=str(error)))
 
 
-def _hashed(blocks: Iterator[np.ndarray], loaded: Loaded, sha256: bool) -> Iterator[np.ndarray]:
-    audio = hashlib.sha256() if sha256 else xxhash.xxh3_64()
+def _decode(
+    reader: Reader, row: Row, seen: Seen, request: Request, pool: Executor | None
+) -> DecodedRow | None:
+    rules, how = request.rules, request.rules.preparation
+    rate = reader.file_rate(row) if how.shortens else rules.rate
+    read_raw = reader.read_without_gain if isinstance(reader, CorpusReader) else reader.read
+
+    def read(at: int = rate) -> Iterator[np.ndarray]:
+        return _checked_sides(read_raw(row, at, mix=how.channels == "mix"))
+
+    sha256, hashed = request.first_version < 3, AudioHash()
+    if rate != rules.rate and request.first_version < 4:  # then the hash is at the model's rate
+        hashed, blocks = AudioHash.of(read(rules.rate), sha256=sha256), read()
+    else:
+        blocks = hashed.through(read(), sha256=sha256)
+    head = take(blocks, HEAD_SECONDS * rate)
+    is_short = sum(map(len, head)) < HEAD_SECONDS * rate
+    if not (is_short or pool or request.only_hash):
+        return None
+
+    audio, split_key = _audio_and_key(reader, row, seen, request)
+    seconds = sum(map(len, head)) / rate if is_short else max(reader.seconds(row), HEAD_SECONDS)
+    decoded = DecodedRow(seen, split_key, hashed, audio.gain_db if audio else 0.0, seconds)
+    if request.only_hash:
+        for _ in blocks if not hashed.value else ():
+            pass
+        return decoded
+
+    fields, transcript = seen.fields or row.fields, None
+    if how.shortens:
+        # The words of another corpus's piece count from that piece's start already.
+        segment = WHOLE if audio and audio.span else reader.segment(row)
+        transcript = Transcript(fields, request.text_column, segment, reader.options)
+    # The first pass over a long row goes on from its head, and later passes open it again.
+    begun: list[Iterable[np.ndarray]] = [] if is_short else [itertools.chain(head, blocks)]
+    passes = (lambda: head) if is_short else (lambda: begun.pop() if begun else read())
+    pieces = prepare(Recorded(passes, rate, fields, reader.options, audio, transcript), rules)
+    if is_short:
+        return decoded._replace(pieces=[_read_whole(piece, rules.rate) for piece in pieces])
+    assert pool is not None
+    following = functools.partial(_begin_next, pieces, seconds, rules.rate, pool)
+    return decoded._replace(pieces=_one_ahead(following(), following, pool))
+
+
+def _audio_and_key(
+    reader: Reader, row: Row, seen: Seen, request: Request
+) -> tuple[RowAudio | None, tuple[int, int]]:
+    """The record of the row's audio before this run prepares it, and its key for `split`."""
+    if isinstance(reader, CorpusReader):
+        stored, channels = stored_audio(row), reader.channels(row)
+        audio = replace(stored.record, channels=tuple(channels) if channels else None, hash=0)
+        return audio, stored.split_key
+    # The writer knows the row's number, and fills it in.
+    audio_record = RowAudio(seen.listed, 0) if is_prepared(reader, request) else None
+    return audio_record, (reader.recording_key(row), 0)
+
+
+def _checked_sides(blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     for block in blocks:
         if block.ndim == 2 and block.shape[1] != 2:
             raise CodeclabError(
                 f"has {block.shape[1]} channels, and --channels separate needs the two sides of "
                 "a dialogue; remove the row, or tokenize it without that flag"
             )
-        if len(block):
-            audio.update(np.ascontiguousarray(block, np.float32).data)
-            loaded.samples += len(block)
-            yield block
-    loaded.audio = int.from_bytes(audio.digest()[:8])
-
-
-def _with_pieces(
-    loaded: Loaded,
-    reader: Reader,
-    row: Row,
-    blocks: Iterator[np.ndarray],
-    read: "functools.partial[Iterator[np.ndarray]]",
-    request: Request,
-    pool: Executor | None,
-) -> Loaded | None:
-    rate, how, fields = request.rate, request.preparation, loaded.fields or row.fields
-    transcript = None
-    if how.shortens:
-        transcript = Transcript(fields, request.text_column, reader.segment(row))
-    head = take(blocks, HEAD_SECONDS * rate)
-    if loaded.samples < HEAD_SECONDS * rate:
-        loaded.seconds = loaded.samples / rate
-        pieces = prepare(lambda: head, rate, fields, transcript, how)
-        loaded.pieces = [_read_whole(piece, rate) for piece in pieces]
-        return loaded
-    if pool is None:
-        return None
-    loaded.seconds = max(reader.seconds(row), HEAD_SECONDS)
-    begun: list[Iterable[np.ndarray]] = [itertools.chain(head, blocks)]
-    pieces = prepare(lambda: begun.pop() if begun else read(), rate, fields, transcript, how)
-    following = functools.partial(_begin_next, pieces, loaded.seconds, rate, pool)
-    loaded.pieces = _one_ahead(following(), following, pool)
-    return loaded
+        yield block
 
 
 def _read_whole(piece: Piece, rate: int) -> Piece:
-    channels = [list(blocks) for blocks in piece.channels]
-    return Piece([*channels], piece.columns, sum(map(len, channels[0])) / rate)
+    channels: list[Iterable[np.ndarray]] = [list(blocks) for blocks in piece.channels]
+    return piece._replace(channels=channels, seconds=piece.meter.samples / rate)
 
 
 def _begin_next(pieces: Iterator[Piece], seconds: float, rate: int, pool: Executor) -> Piece | None:
@@ -157,11 +184,11 @@ def _begin_next(pieces: Iterator[Piece], seconds: float, rate: int, pool: Execut
         head = take(blocks, most)
         channels.append(continued(head, blocks, most, pool))
     samples = sum(map(len, head))
-    return Piece(channels, piece.columns, samples / rate if samples < most else seconds)
+    return piece._replace(channels=channels, seconds=samples / rate if samples < most else seconds)
 
 
 def _one_ahead(
-    piece: Piece | None, following: "functools.partial[Piece | None]", pool: Executor
+    piece: Piece | None, following: Callable[[], Piece | None], pool: Executor
 ) -> Iterator[Piece]:
     while piece is not None:
         started = pool.submit(following)

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from codeclab.corpus.inputs.decode_row import Loaded, Request, load
+from codeclab.corpus.inputs.decode_row import DecodedRow, Request, decode
 from codeclab.errors import CodeclabError
 from codeclab.sources.reader import Reader
 from codeclab.sources.rows import Row
@@ -44,8 +44,10 @@ class ReaderProcess:
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
 
-    def load(self, reader: Reader, rows: Sequence[Row], request: Request) -> list[Loaded | None]:
-        """As `loading.load` of each row, with no pool. Its errors and warnings are raised here."""
+    def load(
+        self, reader: Reader, rows: Sequence[Row], request: Request
+    ) -> list[DecodedRow | None]:
+        """As `decode` of each row, with no pool. Its errors and warnings are raised here."""
         try:
             _send(self._socket, (reader, rows, request))
             found, warned = _receive(self._socket)
@@ -101,7 +103,7 @@ def _serve(connection: socket.socket) -> None:
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             try:
-                found: object = [load(reader, row, request, None) for row in rows]
+                found: object = [decode(reader, row, request, None) for row in rows]
             except CodeclabError as error:
                 found = error
         _send(connection, (found, [warning.message for warning in warned]))

@@ -1,6 +1,7 @@
 """What a user chose for one run of `tokenize`, and what the run did."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from codeclab.corpus.format import layout
 from codeclab.corpus.format.plan import Origin
@@ -10,6 +11,8 @@ from codeclab.hosts import Part
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """The arguments of `codeclab.tokenize`, checked."""
+
     num_codebooks: int | None = None
     latents: str | None = None
     preparation: Preparation = Preparation()  # noqa: RUF009
@@ -20,7 +23,7 @@ class Settings:
     update: bool = False
     prune: bool = False
     trust_version_1: bool = False
-    origin: Origin | None = None
+    origins: Sequence[Origin] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Summary:
     encoded: int  # source rows, by this run
     removed: int  # rows that the corpus had, by this run
     missing: int  # shards of other parts that are not there yet
+    lost_texts: int = 0  # pieces, by this run, whose transcript had no times to divide it by
+    cuts_in_speech: int = 0  # cuts, by this run, that found no pause
 
     def __str__(self) -> str:
         share = f"part {self.part} of " if self.part.hosts > 1 else ""
@@ -49,6 +54,11 @@ class Summary:
             done: True,
             f"removed {self.removed:,} rows": self.removed,
             f"the preparation dropped {self.dropped:,} rows": self.dropped,
+            f"{self.lost_texts:,} pieces have no text": self.lost_texts,
+            f"{self.cuts_in_speech:,} cuts found no pause": self.cuts_in_speech,
+            "`codeclab segment` cuts between sentences, and divides texts that have no times": (
+                self.lost_texts or self.cuts_in_speech
+            ),
             f"{self.missing} of other parts are still to come": self.missing,
         }
         return "; ".join(clause for clause, applies in clauses.items() if applies)

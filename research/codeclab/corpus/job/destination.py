@@ -12,15 +12,16 @@ from pathlib import Path
 from codeclab.corpus.format import layout
 from codeclab.corpus.format.layout import PLAN_FILE, UPDATES
 from codeclab.corpus.format.plan import Plan
-from codeclab.errors import CodeclabError
+from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.hosts import Part
 from codeclab.storage.files import check_writable
 from codeclab.storage.locations import Location
-from codeclab.storage.locks import file_lock
+from codeclab.storage.locks import BusyError, file_lock
 
 _LOCK_SECONDS = 0.5  # another run may hold a lock for a moment, to see whether it is free
 _TURN_SECONDS = 2.0  # that a host waits for each doubling of its rank, before it writes a plan
 _POLL_SECONDS = 0.5
+_FINISHING_SECONDS = 600.0  # that a part waits for another to finish the corpus
 
 
 def _own_names(with_latents: bool) -> list[str]:
@@ -85,7 +86,7 @@ def publish(plan: Plan, folder: Location, part: Part) -> Plan:
 
 
 @contextlib.contextmanager
-def locked(folder: Location, part: Part) -> Iterator[bool]:
+def locked(folder: Location, part: Part, command: str = "tokenize") -> Iterator[bool]:
     """Refuses to start while another run has shards of `part`. The system frees a killed run's.
 
     Gives False where there are no locks: on a remote store, and on some network file systems.
@@ -93,7 +94,7 @@ def locked(folder: Location, part: Part) -> Iterator[bool]:
 
     def lock(held: Part) -> contextlib.AbstractContextManager[bool]:
         what = "it" if held.hosts == 1 else f"its part {held}"
-        busy = f"{folder}: another `codeclab tokenize` is writing {what}; wait for that one to end"
+        busy = f"{folder}: another `codeclab {command}` is writing {what}; wait for that one to end"
         return file_lock(
             Path(folder.path, f".part-{held.rank}-of-{held.hosts}.lock"), busy, _LOCK_SECONDS
         )
@@ -114,12 +115,49 @@ def locked(folder: Location, part: Part) -> Iterator[bool]:
         yield is_locked
 
 
-def remove_scraps(folder: Location, homes: Sequence[Location], part: Part) -> None:
+@contextlib.contextmanager
+def finishing(folder: Location, part: Part, *, has_locks: bool) -> Iterator[None]:
+    """Lets one part at a time commit an update and write what belongs to the whole corpus.
+
+    Without locks, the part that creates a file goes first. If it is killed, its file stays until
+    that part is run again, or the command is run with another number of parts.
+    """
+    busy = (
+        f"{folder}: another part is finishing it, or was killed while it did; when all have ended, "
+        "run the command once more without --part"
+    )
+    if part.hosts == 1:  # which has every shard, so no other run may be writing
+        yield
+        for name in filter(re.compile(r"\.finishing-of-\d+").fullmatch, folder.names()):
+            (folder / name).remove()
+    elif has_locks:
+        with file_lock(Path(folder.path, ".finishing.lock"), busy, _FINISHING_SECONDS):
+            yield
+    else:
+        claim, ours = folder / f".finishing-of-{part.hosts}", str(part).encode()
+        deadline = time.monotonic() + _FINISHING_SECONDS
+        while not (claim.write_new(ours) or _holds(claim, ours)):
+            if time.monotonic() > deadline:
+                raise BusyError(busy)
+            time.sleep(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            claim.remove()
+
+
+def _holds(file: Location, data: bytes) -> bool:
+    with unless_bad_input():  # it may have gone just now
+        return file.read() == data
+    return False
+
+
+def remove_partial_files(folder: Location, homes: Sequence[Location], part: Part) -> None:
     """The temporary files of a killed run. Under the lock, no live run has this part's."""
     for home, kind in itertools.product(homes, layout.KINDS):
         for name in (home / kind).names():
-            scrap = re.fullmatch(r"\.part-(\d+)\..*\.partial", name)
-            if scrap and int(scrap[1]) % part.hosts == part.rank:
+            partial = re.fullmatch(r"\.part-(\d+)\..*\.partial", name)
+            if partial and int(partial[1]) % part.hosts == part.rank:
                 (home / kind / name).remove()
     for name in folder.names() if part.hosts == 1 else ():
         if re.fullmatch(r"\.(corpus\.json|manifest\.json|\.huggingface\.yaml)\.\w+\.partial", name):

@@ -14,11 +14,11 @@ from codeclab.corpus.inputs.listing import Listing
 from codeclab.corpus.inputs.prefetch import batches
 from codeclab.corpus.inputs.settings import Settings
 from codeclab.corpus.job import planning
+from codeclab.corpus.job.planning import CodecFacts
 from codeclab.corpus.update.shard_task import failure_of
 from codeclab.errors import unless_bad_input
 from codeclab.sources.base import Row, Source
 from codeclab.storage.locations import Location
-from codeclab.tokenizer.codec import Codec
 
 SAMPLE_ROWS = 1000
 _PARQUET_OVERHEAD = 1.15  # list levels, dictionaries and footers
@@ -50,7 +50,7 @@ class _Size(NamedTuple):
 
 
 def estimate(
-    codec: Codec,
+    codec: CodecFacts,
     listing: Listing,
     stored: Plan | None,
     folder: Location,
@@ -80,8 +80,7 @@ def estimate(
     field_bytes = scale * sum(size.field_bytes for size in sizes)
     code_bytes = seconds * _PARQUET_OVERHEAD * plan.provenance.bitrate(plan.num_codebooks) / 8
     code_bytes *= 2 if settings.preparation.channels == "separate" else 1
-    latent_width = codec.latent_width if plan.latents else 0
-    latent_bytes = seconds * plan.provenance.frame_rate * 4 * latent_width
+    latent_bytes = seconds * plan.provenance.frame_rate * 4 * codec.latent_width
     return Estimate(
         first_rows=listing.first_rows(),
         rows=plan.rows,
@@ -102,7 +101,7 @@ def _measure(source: Source, numbers: list[int], rate: int, workers: int) -> lis
         number, row = numbered
         with unless_bad_input() as caught:
             return _Size(source.reader.measure(row, rate), len(str(source.reader.complete(row))))
-        return failure_of(source, number, row, caught.error)
+        return failure_of(number, row, source.where(row), caught.error)
 
     rows = zip(numbers, source.select([range(n, n + 1) for n in numbers]), strict=False)
     found: list[_Size | Failure] = []

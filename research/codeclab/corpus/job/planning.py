@@ -1,116 +1,108 @@
-"""A run's plan, and whether it may follow the plan that its folder has."""
+"""The plan of a whole corpus, and whether it may follow the plan that its folder has."""
 
-import dataclasses
-import itertools
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from codeclab.corpus.format import columns, names, shards
-from codeclab.corpus.format.columns import CODES_TYPE, ColumnSurvey
+from codeclab.corpus.format import column_types, own_columns, shards
 from codeclab.corpus.format.plan import FORMAT_VERSION, Plan, shard_rows_for
 from codeclab.corpus.inputs.decode_row import Request
 from codeclab.corpus.inputs.listing import Listing
-from codeclab.corpus.inputs.prefetch import Readers, Rows
 from codeclab.corpus.inputs.settings import Settings
+from codeclab.corpus.preparation.pieces import Rules
 from codeclab.corpus.reading.as_source import CorpusSource
-from codeclab.errors import CodeclabError, unless_bad_input
-from codeclab.formats.arrays import plain
+from codeclab.corpus.update import migration
+from codeclab.errors import CodeclabError
+from codeclab.formats.provenance import Provenance
 from codeclab.storage.locations import Location
 from codeclab.tokenizer.codec import Codec
 
-_TRANSFORMED_ROWS_SURVEYED = 16
+
+class CodecFacts(NamedTuple):
+    """All that the driver knows of the model, which may be loaded on other hosts alone."""
+
+    provenance: Provenance
+    num_codebooks: int  # that the run keeps
+    latent_width: int = 0  # if the run writes latents
+
+    @classmethod
+    def of(cls, codec: Codec, settings: Settings) -> "CodecFacts":
+        """Raises if the codec cannot do what the settings ask."""
+        codec.check_encoder(latents=bool(settings.latents))
+        width = codec.latent_width if settings.latents else 0
+        return cls(codec.provenance, codec.codebooks_kept(settings.num_codebooks), width)
 
 
-def make_plan(
-    listing: Listing,
-    codec: Codec,
-    settings: Settings,
-    stored: Plan | None,
-    *,
-    earlier: Plan | None = None,
-) -> Plan:
-    """`earlier` is the plan of a stream's rows so far, which has settled a transform's columns."""
-    source, how = listing.source, settings.preparation
+def make_plan(listing: Listing, codec: CodecFacts, settings: Settings, stored: Plan | None) -> Plan:
+    """What the corpus is to hold. A plain rerun keeps the forms that the `stored` plan has."""
+    source = listing.source
     shard_rows = settings.shard_rows or (
         stored.shard_rows if stored else shard_rows_for(len(listing))
     )
+    kept = stored if stored and not settings.update and not migration.is_needed(stored) else None
+    ours = list(kept.own_columns) if kept else _own_columns(listing, settings)
     # A source's own codes and their measures, as another corpus has them, are replaced.
-    replaced = names.OWN_COLUMNS if isinstance(source, CorpusSource) else [names.CODES]
+    replaced = source.own_columns if isinstance(source, CorpusSource) else [own_columns.CODES]
     theirs = [field for field in listing.fields if field.name not in replaced]
-    renamed = {f.name: f"{f.name}_in_source" for f in theirs if f.name in names.OWN_COLUMNS}
+    renamed = {f.name: f"{f.name}_in_source" for f in theirs if f.name in own_columns.OWN_COLUMNS}
     fields = [field.with_name(renamed.get(field.name, field.name)) for field in theirs]
-    plan = Plan(
+    schema = pa.schema([*fields, *map(column_types.own_field, ours)])
+
+    preparation = settings.preparation.to_json()
+    if stored and stored.has_transform and "transform" in preparation:
+        preparation["transform"] = stored.preparation["transform"]  # its name proves nothing
+    return Plan(
         source.name,
         codec.provenance,
-        settings.num_codebooks or codec.num_codebooks,
+        codec.num_codebooks,
         settings.latents,
         source.options.audio_column,
         source.options.column("text", (field.name for field in theirs)),
         len(listing),
         shard_rows,
-        pa.schema([*fields, *_own_fields(settings)]),
+        _in_stored_forms(schema, kept) if kept else schema,
         renamed,
         listing.digests(shard_rows),
         first_version=stored.first_version if stored else FORMAT_VERSION,
-        preparation=how.to_json(),
-        origins=[settings.origin] if settings.origin else [],
-    )
-    if how.transform is None:
-        return plan
-    known = next((p for p in (earlier, stored) if p and p.transform_columns is not None), None)
-    if known:
-        added = [known.schema.field(name) for name in known.transform_columns or ()]
-    elif (surveyed := _transform_fields(listing, request_for(plan, settings, listing))) is None:
-        return plan
-    else:
-        added = surveyed
-    merged = {field.name: field for field in [*plan.schema, *added]}
-    return dataclasses.replace(
-        plan, schema=pa.schema(merged.values()), transform_columns=[field.name for field in added]
+        preparation=preparation,
+        own_columns=ours,
+        origins=source.origins if isinstance(source, CorpusSource) else settings.origins,
+        adds_times=kept.adds_times if kept else True,
     )
 
 
-def _own_fields(settings: Settings) -> list[pa.Field]:
-    how = settings.preparation
-    wanted = {
-        pa.field(names.CODES, CODES_TYPE): True,
-        pa.field(names.RIGHT_CODES, CODES_TYPE): how.channels == "separate",
-        **{pa.field(name, pa.int64()): True for name in (names.FRAMES, names.SAMPLES, names.ROW)},
-        **{pa.field(name, pa.float64()): True for name in names.LEVELS},
-        pa.field(names.OFFSET, pa.float64()): how.shortens,
-        pa.field(names.GAIN, pa.float64()): how.loudness is not None,
-        pa.field(names.LATENT_PATH, pa.string()): settings.latents is not None,
+def _own_columns(listing: Listing, settings: Settings) -> list[str]:
+    how, source = settings.preparation, listing.source
+    inherited = source.own_columns if isinstance(source, CorpusSource) else ()
+    applies: dict[own_columns.Condition, bool] = {
+        "always": True,
+        "two channels": how.channels == "separate",
+        "pieces": how.shortens or own_columns.OFFSET in inherited,
+        "gain": how.loudness is not None or own_columns.GAIN in inherited,
+        "latents": settings.latents is not None,
     }
-    return [field for field, applies in wanted.items() if applies]
+    return [name for name, column in own_columns.TABLE.items() if applies[column.when]]
+
+
+def _in_stored_forms(schema: pa.Schema, stored: Plan) -> pa.Schema:
+    """Before version 4, lists and records were JSON text, and a plan had a transform's columns."""
+    if (
+        stored.first_version < 4
+        and stored.has_transform
+        and set(schema.names) <= set(stored.schema.names)
+    ):
+        return stored.schema
+    as_json = {field.name: field for field in stored.schema if column_types.holds_json(field)}
+    return pa.schema(
+        as_json.get(field.name, field) if column_types.is_nested(field) else field
+        for field in schema
+    )
 
 
 def request_for(plan: Plan, settings: Settings, listing: Listing) -> Request:
-    rate, sha256 = plan.provenance.sample_rate, plan.first_version < 3
-    return Request(rate, settings.preparation, plan.text_column, listing.started, sha256)
-
-
-def _transform_fields(listing: Listing, request: Request) -> list[pa.Field] | None:
-    """The columns that the transform gives its first rows. None if it keeps no row."""
-    source, changed = listing.source, []
-    with Readers(1) as readers:
-        for loaded in readers.load(Rows(source, source.scan(), request)):
-            with unless_bad_input():
-                pieces = itertools.islice(loaded.pieces, _TRANSFORMED_ROWS_SURVEYED)
-                changed += [dict(piece.columns) for piece in pieces]
-            if len(changed) >= _TRANSFORMED_ROWS_SURVEYED:
-                break
-    survey, given = ColumnSurvey("transform", {}), {field.name: field for field in listing.fields}
-    survey.add([{name: plain(value) for name, value in row.items()} for row in changed])
-
-    def is_new(field: pa.Field) -> bool:
-        values = (plain(row.get(field.name)) for row in changed)
-        return field.name not in given or not all(
-            columns.fits(v, given[field.name]) for v in values
-        )
-
-    fields = [f for f in survey.fields() if f.name not in names.OWN_COLUMNS and is_new(f)]
-    return fields if changed else None
+    rules = Rules(settings.preparation, plan.provenance.sample_rate, plan.adds_times)
+    return Request(rules, plan.text_column, listing.started, plan.first_version)
 
 
 def check_same_codes(stored: Plan, plan: Plan, folder: Location, settings: Settings) -> None:
@@ -124,12 +116,7 @@ def check_same_codes(stored: Plan, plan: Plan, folder: Location, settings: Setti
             f"{folder}: holds a corpus that differs from this run ({'; '.join(found)}); repeat "
             "the first command, choose another output, or delete that folder"
         )
-    if stored.format_version == 1 and not (settings.trust_version_1 and settings.part.hosts == 1):
-        raise CodeclabError(
-            f"{folder}: has format version 1, which kept no record of the audio and misread some "
-            "sources; tokenize into a new folder, or if you know that its codes are right, run "
-            "once on one host with --trust-version-1"
-        )
+    migration.check_allowed(stored, folder, settings)
 
 
 def check_same_source(
@@ -151,7 +138,7 @@ def source_has_changed(folder: Location, how: str) -> CodeclabError:
 
 
 def _source_changes(stored: Plan, plan: Plan, listing: Listing, folder: Location) -> list[str]:
-    is_migration = stored.format_version < FORMAT_VERSION
+    is_migration = migration.is_needed(stored)
     if stored.digests == plan.digests and is_migration:
         return []
     written = shards.open_shards(stored, folder, range(stored.num_shards))

@@ -1,239 +1,229 @@
-"""A pending shard's rows, kept and encoded, from the source's order to a file.
+"""A worker's part of the job: read, encode and write one shard."""
 
-The rows to encode are packed in batches whose bounds depend on those rows alone. So a shard comes
-out bit for bit the same on any host with like devices, and can be taken up again after any batch.
-"""
-
-import dataclasses
-import heapq
-import itertools
-import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from codeclab.checks import brief
-from codeclab.corpus.format import columns, index, latents, layout, shards
-from codeclab.corpus.format.names import (
+from codeclab.corpus.format import latents, layout, shards
+from codeclab.corpus.format.own_columns import (
     CODE_COLUMNS,
+    CODES,
     FRAMES,
     LATENT_PATH,
-    LEVELS,
     OWN_COLUMNS,
+    RIGHT_CODES,
     ROW,
-    SAMPLES,
 )
-from codeclab.corpus.format.shards import Footer, StoredRow
-from codeclab.corpus.inputs.decode_row import ENDS_THE_RUN, Loaded
-from codeclab.corpus.job.progress import Progress
-from codeclab.corpus.preparation.options import Fields, TransformError
-from codeclab.corpus.preparation.pieces import Piece
-from codeclab.corpus.update.shard_task import PendingShard
-from codeclab.errors import CodeclabError, unless_bad_input
-from codeclab.formats.arrays import plain
-from codeclab.sources.base import Row
-from codeclab.tokenizer.codec import Arrays, Codec
+from codeclab.corpus.format.records import RECORD, STAMP, RowAudio
+from codeclab.corpus.format.shards import Failure, Footer, Shard, StoredRow
+from codeclab.corpus.inputs import decode_row
+from codeclab.corpus.inputs.decode_row import DecodedRow
+from codeclab.corpus.inputs.stored_audio import CorpusReader
+from codeclab.corpus.job.encoding import BatchEncoder, EncodedPiece, EncodedRow, RowToEncode
+from codeclab.corpus.job.progress import Reporter
+from codeclab.corpus.job.stored_pieces import StoredPieces, fields_to_store, recheck
+from codeclab.corpus.preparation.options import RULES_VERSION, Fields
+from codeclab.corpus.update.shard_task import Action, Match, ShardResult, ShardTask
+from codeclab.errors import unless_bad_input
+from codeclab.tokenizer.codec import Codec
 
-BATCH_SECONDS = 600.0  # of audio for each tape, which is a row of the devices' batch
 SAVE_SECONDS = 60.0  # of work, before what is done of a shard is saved
-_LONGEST_CLIPS_A_TAPE = 8  # in a batch, so that the tapes' ragged end is a small part of it
-_WAITING_CLIPS_A_TAPE = 4
-_FILES_READ_WHOLE = 4  # kept rows that come from more files than this go through their indexes
 
 
-@dataclasses.dataclass
-class _Encoding:
-    """A source row on its way through the encoder."""
-
-    number: int
-    row: Row
-    loaded: Loaded
-    waiting: Iterator[Piece]
-    # For each piece: its columns, and each channel's samples and outputs.
-    pieces: list[tuple[Fields, dict[int, tuple[int, Arrays]]]] = dataclasses.field(
-        default_factory=list
-    )
+def write_shard(
+    codec: Codec, task: ShardTask, decoded: Iterator[DecodedRow], reporter: Reporter
+) -> ShardResult:
+    """`decoded` has the rows of `task.to_read()`."""
+    return _written_already(task) or _ShardWriter(codec, task, reporter).write(decoded)
 
 
-class ShardWriter:
-    def __init__(
-        self, codec: Codec, shard: PendingShard, rows: Sequence[Row], progress: Progress
-    ) -> None:
-        self._codec = codec
-        self._shard = shard
-        self._plan = shard.plan
-        self._source_rows = dict(zip(shard.numbers, rows, strict=True))
-        self._progress = progress
-        self._tapes = codec.clips_at_once(len(rows))
-        self._done: dict[int, list[StoredRow]] = {}  # by their number in the source
+def _written_already(task: ShardTask) -> ShardResult | None:
+    """A task is run again if its worker dies, which may have been just after the write."""
+    number, home, before, _ = task.target
+    if task.is_window or not layout.shard_file(home, number).is_file():
+        return None
+    footer = Shard(home, number).footer
+    return None if before and before.footer == footer else ShardResult(footer, was_written=True)
 
-    def fill(self, loaded: Iterator[Loaded]) -> None:
-        """Takes the shard's rows to encode from `loaded`."""
-        self._take_kept()
-        for failure in self._shard.failures.values():
-            self._progress.row_done(failure)
-        waiting = self._shard.to_encode()
-        numbered = zip(waiting, loaded, strict=False)
-        saved_at, left = time.monotonic(), len(waiting)
-        while left:
-            left -= self._encode_batch(numbered)
-            if left and time.monotonic() - saved_at >= SAVE_SECONDS:
-                self.save_unfinished()
-                saved_at = time.monotonic()
 
-    def _take_kept(self) -> None:
-        """Codes come from the corpus, and every other field from the source as it is now."""
-        kept = list(self._shard.kept())
-        files = {file for _, file, _, _ in kept}
-        few = len(files) <= _FILES_READ_WHOLE
-        whole = {file: file.rows() for file in files if few or not file.is_finished}
-        for number, file, positions, levels in kept:
-            stored_at = whole[file].__getitem__ if file in whole else index.index_of(file).row
-            fields = self._fields_now(self._source_rows[number])
-            measured = {} if math.isnan(levels[0]) else dict(zip(LEVELS, levels, strict=True))
-            self._done[number] = []
-            for stored in map(stored_at, positions):
-                own = {name: stored[name] for name in OWN_COLUMNS if name in stored}
-                self._done[number].append((fields or stored) | own | measured | {ROW: number})
+class _Finished(NamedTuple):
+    """A source row as its shard stores it."""
 
-    def _fields_now(self, row: Row) -> Fields | None:
+    match: Match  # whose record and stamp are complete
+    rows: list[StoredRow]
+    audio: list[RowAudio | None]
+    rules: int = RULES_VERSION
+
+
+class _ShardWriter:
+    """Collects the rows of one task."""
+
+    def __init__(self, codec: Codec, task: ShardTask, reporter: Reporter) -> None:
+        self._codec, self._task, self._plan, self._reporter = codec, task, task.plan, reporter
+        self._matches = {match.row: match for match in task.all_matches()}
+        self._stored = StoredPieces(task.plan, list(self._matches.values()))
+        self._finished: dict[int, _Finished] = {}  # by their number in the source
+        self._failures: dict[int, Failure] = dict(task.matches.failures) if task.matches else {}
+        self._saved_as: list[str] = []
+        self._counts = dict.fromkeys(
+            ("encoded", "prepared_again", "lost_texts", "cuts_in_speech"), 0
+        )
+
+    def write(self, decoded: Iterator[DecodedRow]) -> ShardResult:
+        for match in self._matches.values():
+            if match.action == Action.KEEP:
+                self._finished[match.row] = self._kept(match)
+        if self._task.source:
+            for failure in self._failures.values():
+                self._reporter.opened(0)
+                self._reporter.failed(failure)
+            self._encode(self._rows_to_encode(decoded))
+        return self._save() if self._task.is_window else self._store()
+
+    def _kept(self, match: Match) -> _Finished:
+        """Codes come from the corpus, and the other fields from the source as it is now."""
+        assert match.shard is not None
+        pieces, fields = self._stored.of(match), self._fields_now(match.row)
+        rows = []
+        for stored, _ in pieces:
+            own = {name: stored[name] for name in OWN_COLUMNS if name in stored}
+            rows.append((stored if fields is None else fields | own) | {ROW: match.row})
+        audio = [self._addressed(piece.audio, match) for piece in pieces]
+        return _Finished(match, rows, audio, match.shard.footer.rules)
+
+    def _fields_now(self, number: int) -> Fields | None:
         """None where the stored ones must serve: a piece has its own, and a sidecar may be gone."""
-        if self._shard.request.preparation.uses_fields:
+        source = self._task.source
+        if source is None or decode_row.depends_on_fields(source.reader, source.request):
             return None
         with unless_bad_input():
-            return self._renamed(self._shard.source.reader.complete(row))
+            return fields_to_store(self._plan, source.reader.complete(source.row(number)))
         return None
 
-    def _renamed(self, fields: Fields) -> Fields:
-        return {self._plan.renamed.get(name, name): value for name, value in fields.items()}
+    def _addressed(self, audio: RowAudio | None, match: Match) -> RowAudio | None:
+        """The record, naming the source's row as it is now. A view's names the original's."""
+        source = self._task.source
+        if audio is None or source is None or isinstance(source.reader, CorpusReader):
+            return audio
+        return replace(audio, listed=match.listed, number=match.row)
 
-    def _encode_batch(self, numbered: Iterator[tuple[int, Loaded]]) -> int:
-        """Encode the next rows, up to a batch. Returns how many it took."""
-        taken: list[_Encoding] = []
-        clips: list[tuple[_Encoding, dict[int, tuple[int, Arrays]], int]] = []
+    def _rows_to_encode(self, decoded: Iterator[DecodedRow]) -> Iterator[RowToEncode]:
+        read = (m for m in self._matches.values() if m.action not in (Action.KEEP, Action.FAIL))
+        for match, row in zip(read, decoded, strict=False):
+            if match.action == Action.RECHECK:  # in a stream, which cannot be read twice
+                recheck(self._task, match, self._stored.of(match), row)
+                self._finished[match.row] = self._kept(match)
+            else:
+                yield RowToEncode(match.row, row, self._stored.of(match) if match.shard else None)
 
-        def waves() -> Iterator[Iterable[np.ndarray]]:
-            for work, piece in self._longest_first(self._batch(numbered, taken)):
-                work.pieces.append((piece.columns, {}))
-                for channel, blocks in enumerate(piece.channels):
-                    clips.append((work, work.pieces[-1][1], channel))
-                    yield blocks
+    def _encode(self, rows: Iterator[RowToEncode]) -> None:
+        plan = self._plan
+        encoder = BatchEncoder(
+            self._codec,
+            len(self._matches),
+            plan.num_codebooks,
+            plan.provenance.sample_rate,
+            2 if RIGHT_CODES in plan.own_columns else 1,
+            ["codes", "latents"] if plan.latents == "continuous" else ["codes"],
+            self._reporter,
+            self._fail,
+        )
+        saved_at = time.monotonic()
+        while len(self._finished) + len(self._failures) < len(self._matches):
+            if time.monotonic() - saved_at >= SAVE_SECONDS and self._counts["encoded"]:
+                self._save()
+                saved_at = time.monotonic()
+            for row in encoder.next_batch(rows):
+                if not row.fault:
+                    self._add(row)
 
-        names = ["codes", "latents"] if self._plan.latents == "continuous" else ["codes"]
-        for clip, samples, outputs in self._codec.encode_clips(
-            waves(),
-            len(self._source_rows),
-            self._plan.num_codebooks,
-            self._progress,
-            lambda clip, error: self._failed(clips[clip][0], error),
-            names,
-        ):
-            _, by_channel, channel = clips[clip]
-            by_channel[channel] = samples, outputs
-        for work in taken:
-            if not work.loaded.fault:
-                self._add(work)
-        return len(taken)
+    def _fail(self, number: int, cause: str) -> None:
+        assert self._task.source is not None
+        self._failures[number] = self._task.source.failure(number, cause)
+        self._reporter.failed(self._failures[number])
 
-    def _batch(
-        self, numbered: Iterator[tuple[int, Loaded]], taken: list[_Encoding]
-    ) -> Iterator[_Encoding]:
-        """The readable rows, until they make a batch."""
-        seconds = longest = 0.0
-        for number, loaded in numbered:
-            work = _Encoding(number, self._source_rows[number], loaded, iter(loaded.pieces))
-            loaded.pieces = ()  # so that the audio is freed as it is encoded
-            taken.append(work)
-            if loaded.fault:
-                self._progress.row_done(self._shard.fail(number, work.row, loaded.fault))
-                continue
-            self._progress.row_done(None)
-            yield work
-            seconds += loaded.seconds
-            longest = max(longest, loaded.seconds)
-            ragged_end = (self._tapes - 1) * longest
-            if seconds >= self._tapes * BATCH_SECONDS + _LONGEST_CLIPS_A_TAPE * ragged_end:
-                return
+    def _add(self, row: EncodedRow) -> None:
+        assert self._task.source is not None
+        seen, match = row.decoded.seen, self._matches[row.number]
+        # A key from before version 4 stays with its row.
+        key, tie = (match.key, match.tie) if match.tie else row.decoded.split_key
+        record = seen.listed, seen.fields_hash, row.decoded.audio, key, len(row.pieces), tie
+        match = Match(row.number, *record, seen.stamp)
+        fields = seen.fields or self._task.source.row(row.number).fields
+        rows = [self._stored_row(piece, fields, row.number) for piece in row.pieces]
+        audio = [self._addressed(piece.row_audio(), match) for piece, _, _ in row.pieces]
+        self._finished[row.number] = _Finished(match, rows, audio)
 
-    def _longest_first(self, rows: Iterator[_Encoding]) -> Iterator[tuple[_Encoding, Piece]]:
-        """Always the longest of those waiting, so that the shortest even out the tapes' ends.
+        self._counts["prepared_again" if row.is_all_kept else "encoded"] += 1
+        self._counts["lost_texts"] += sum(piece.lost_text for piece, _, _ in row.pieces)
+        self._counts["cuts_in_speech"] += sum(piece.ends_in_speech for piece, _, _ in row.pieces)
 
-        Rows of many pieces take turns, so that several are being read at once.
-        """
-        waiting: list[tuple[int, float, int, _Encoding, Piece]] = []
+    def _stored_row(self, encoded: EncodedPiece, fields: Fields, number: int) -> StoredRow:
+        piece, outputs, kept = encoded
+        row = fields_to_store(self._plan, fields if piece.fields is None else piece.fields)
+        stored: StoredRow = row | piece.own_columns() | {ROW: number}
+        if kept:
+            made = (*CODE_COLUMNS, FRAMES, LATENT_PATH)
+            return stored | {name: kept.row[name] for name in made if name in kept.row}
+        stored |= {CODE_COLUMNS[channel]: found["codes"] for channel, found in outputs.items()}
+        stored[FRAMES] = len(stored[CODES])
+        if self._plan.latents:
+            stored[LATENT_PATH] = latents.path_for(self._task.target.number, number, stored)
+            values = outputs[0].get("latents")
+            values = self._codec.dequantize(stored[CODES]) if values is None else values
+            latents.write(latents.file_of(self._task.folder, stored), values)
+        return stored
 
-        def offer(work: _Encoding, turn: int) -> None:
-            try:
-                if piece := next(work.waiting, None):
-                    heapq.heappush(waiting, (turn, -piece.seconds, work.number, work, piece))
-            except CodeclabError as error:
-                self._failed(work, error)
+    def _serialize(self) -> tuple[bytes, Footer, bytes]:
+        """The file, its footer, and its stamps."""
+        task = self._task
+        finished = [self._finished[number] for number in sorted(self._finished)]
+        matches = [row.match for row in finished]
+        content = shards.Content(
+            task.target.number,
+            task.listed_digest,
+            [stored for row in finished for stored in row.rows],
+            np.array([match[: len(RECORD.descr)] for match in matches], RECORD),
+            [self._failures[number] for number in sorted(self._failures)],
+            _present([audio for row in finished for audio in row.audio])
+            if task.is_prepared
+            else None,
+            min((row.rules for row in finished), default=RULES_VERSION) if task.is_prepared else 0,
+            task.transform_version,
+        )
+        stamps = np.array([(match.stamp, match.audio) for match in matches if match.stamp], STAMP)
+        return *shards.serialize(task.plan, content), stamps.tobytes()
 
-        for work in itertools.chain(rows, [None]):
-            if work:
-                offer(work, 0)
-            while len(waiting) > (_WAITING_CLIPS_A_TAPE * (self._tapes - 1) if work else 0):
-                turn, _, _, first, piece = heapq.heappop(waiting)
-                yield first, piece
-                offer(first, turn + 1)
+    def _save(self) -> ShardResult:
+        home = self._task.target.home
+        data, footer, stamps = self._serialize()
+        name = shards.save_work(home, data, footer, stamps)
+        for earlier in set(self._saved_as) - {name}:
+            shards.remove_saved_work(home, earlier)
+        self._saved_as = [name]
+        return ShardResult(
+            footer, False, saved_as=name, first_row=min(self._matches), **self._counts
+        )
 
-    def _failed(self, work: _Encoding, error: CodeclabError) -> None:
-        """A long row can fail after its start has been encoded."""
-        if isinstance(error, ENDS_THE_RUN):
-            raise error
-        if not work.loaded.fault:
-            work.loaded.fault = str(error)
-            self._progress.failed_late(self._shard.fail(work.number, work.row, error))
+    def _store(self) -> ShardResult:
+        _, home, before, saved_work = self._task.target
+        data, footer, stamps = self._serialize()
+        is_new = before is None or not before.footer.has_same_content(footer)
+        if is_new:
+            shards.store(home, data, footer, stamps, before)
+        elif before and before.stamps().tobytes() != stamps:
+            before.stamps_file.write(stamps)
+        for name in self._saved_as:
+            shards.remove_saved_work(home, name)
+        for file in saved_work:
+            shards.remove_saved_work(file.home, file.file.name)
+        return ShardResult(footer, is_new, **self._counts)  # type: ignore[arg-type]
 
-    def _add(self, work: _Encoding) -> None:
-        fields = self._renamed(work.loaded.fields or work.row.fields)
-        self._shard.record(work.number, work.loaded, len(work.pieces))
-        self._done[work.number] = []
-        for changed, by_channel in work.pieces:
-            if self._shard.request.preparation.transform:
-                changed = self._checked(changed, work)
-            samples, outputs = by_channel[0]
-            row: StoredRow = (
-                fields | changed | {CODE_COLUMNS[n]: o["codes"] for n, (_, o) in by_channel.items()}
-            )
-            row |= {FRAMES: len(outputs["codes"]), SAMPLES: samples, ROW: work.number}
-            if self._plan.latents:
-                row[LATENT_PATH] = latents.path_for(self._shard.number, work.number, row)
-                values = outputs.get("latents")
-                values = self._codec.dequantize(outputs["codes"]) if values is None else values
-                latents.write(latents.file_of(self._shard.folder, row), values)
-            self._done[work.number].append(row)
 
-    def _checked(self, changed: Fields, work: _Encoding) -> Fields:
-        """The first rows have settled which columns a transform gives, and their types."""
-        schema, values = self._plan.schema, {name: plain(v) for name, v in changed.items()}
-        for name, value in values.items():
-            if value is not None and not (
-                name in schema.names and columns.fits(value, schema.field(name))
-            ):
-                raise TransformError(
-                    f"{self._shard.source.where(work.row)}: the transform gave {name} = "
-                    f"{brief(value)}, unlike for the first rows; give every row the same columns, "
-                    "each with one type of value"
-                )
-        return values
-
-    def _serialize(self) -> tuple[bytes, Footer]:
-        shard, numbers = self._shard, sorted(self._done)
-        rows = [row for number in numbers for row in self._done[number]]
-        failures = [shard.failures[number] for number in sorted(shard.failures)]
-        return shards.serialize(self._plan, shard.number, rows, shard.records(numbers), failures)
-
-    def save_unfinished(self) -> Footer:
-        home, number = self._shard.home, self._shard.number
-        data, footer = self._serialize()
-        shards.stamps_file(home, number, layout.UNFINISHED).write(self._shard.stamps())
-        layout.shard_file(home, number, layout.UNFINISHED).write(data)
-        return footer
-
-    def store(self) -> Footer:
-        data, footer = self._serialize()
-        shards.store(self._shard.home, data, footer, self._shard.stamps(), self._shard.finished)
-        shards.remove_unfinished(self._shard.home, self._shard.number)
-        return footer
+def _present(audio: Sequence[RowAudio | None]) -> list[RowAudio]:
+    present = [record for record in audio if record is not None]
+    assert len(present) == len(audio)
+    return present

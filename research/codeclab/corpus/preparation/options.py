@@ -9,7 +9,10 @@ import numpy as np
 
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError
-from codeclab.fingerprint import fingerprint
+
+# Raise it when the rules for cutting, trimming or gain change. Rows that older rules made are
+# then prepared again and compared, so that no corpus mixes the two.
+RULES_VERSION = 1
 
 Fields = dict[str, object]
 Transform = Callable[[np.ndarray, Fields], np.ndarray | tuple[np.ndarray, Fields] | None]
@@ -28,6 +31,7 @@ class Preparation:
     max_seconds: float | None = None
     channels: Literal["mix", "separate"] = "mix"
     transform: Transform | None = None
+    transform_version: str | None = None
 
     def __post_init__(self) -> None:
         _check_number("loudness", self.loudness, -70, 0, "LUFS, such as -23")
@@ -38,6 +42,16 @@ class Preparation:
             raise CodeclabError(
                 f"transform is {brief(self.transform)}; give a function of the audio and the row"
             )
+        version = self.transform_version
+        if version is not None and not (self.transform and isinstance(version, str) and version):
+            raise CodeclabError(
+                f"transform_version is {brief(version)}; give text, such as 'v1', with a transform"
+            )
+
+    @property
+    def follows_our_rules(self) -> bool:
+        """Whether the result depends on `RULES_VERSION`."""
+        return self.shortens or self.loudness is not None
 
     @property
     def shortens(self) -> bool:
@@ -50,17 +64,16 @@ class Preparation:
         return self.shortens or self.transform is not None
 
     def to_json(self) -> Fields:
-        """Only what differs from the defaults."""
+        """What differs from the defaults. A transform is named here, and judged by its results."""
         chosen: Fields = {
             field.name: getattr(self, field.name)
             for field in dataclasses.fields(self)
-            if getattr(self, field.name) != field.default
+            if getattr(self, field.name) != field.default and field.name != "transform_version"
         }
         for name in chosen.keys() & {"loudness", "max_seconds"}:
             chosen[name] = float(getattr(self, name))
         if self.transform is not None:
-            name = getattr(self.transform, "__name__", type(self.transform).__name__)
-            chosen["transform"] = f"{fingerprint(self.transform)} ({name})"
+            chosen["transform"] = getattr(self.transform, "__name__", type(self.transform).__name__)
         return chosen
 
 

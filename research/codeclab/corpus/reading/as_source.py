@@ -1,30 +1,35 @@
 """From a corpus's rows back to their audio, so that a view is a source like any other.
 
-A corpus records how its source was opened. A row is found there again by the hash of its listing.
+A corpus records how its original source was opened. A row is sought there by the hash of its
+listing, or else by its path. Whatever is found is checked before it is used; see `StoredAudio`.
 """
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from codeclab.corpus.format.names import OFFSET, OWN_COLUMNS, ROW, SAMPLES
+from codeclab.corpus.format.own_columns import OWN_COLUMNS, RIGHT_CODES, SAMPLES
 from codeclab.corpus.format.plan import Origin
+from codeclab.corpus.format.records import RowAudio
+from codeclab.corpus.format.shards import StoredRow
 from codeclab.corpus.inputs.decode_row import row_hash
+from codeclab.corpus.inputs.stored_audio import Candidate, CorpusReader, StoredAudio
 from codeclab.corpus.reading.folder import CorpusFolder
 from codeclab.errors import CodeclabError, unless_bad_input
-from codeclab.formats.audio.reading import WHOLE, Segment
 from codeclab.sources import api as sources
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.memory import MemorySource
 from codeclab.sources.paths import Folder
-from codeclab.sources.reader import Reader
 from codeclab.sources.rows import Audio, Row
 from codeclab.storage.locations import Location, is_url
 
-StoredRow = dict[str, Any]
+_ADDRESS_ROLES = ("audio", "offset", "start", "end", "channel")
+_COLUMNS = tuple(f"{role}_column" for role in (*_ADDRESS_ROLES, "duration", "id"))
+_MOST_CANDIDATES = 8  # rows that are listed alike, of which each is decoded to find the right one
 
 
 def origin_of(speech: object, options: SourceOptions) -> Origin | None:
@@ -48,154 +53,199 @@ def _absolute(where: str | os.PathLike[str]) -> str:
     return os.fspath(where) if is_url(os.fspath(where)) else Location.of(where).path
 
 
-class _Original(NamedTuple):
-    """A view's row as its source has it."""
-
-    reader: Reader
-    row: Row
-    piece: Segment | None  # of that row's audio, if the corpus cut or trimmed it
+def address_columns(folder: CorpusFolder) -> list[str]:
+    """Those that say which audio a row is."""
+    roles = _column_options([folder], SourceOptions()).roles(folder.names)
+    return [roles[role] for role in _ADDRESS_ROLES if role in roles]
 
 
-class _ViewReader(Reader):
-    def read(
-        self, row: Row, rate: int, crop: Segment | None = None, *, mix: bool = True
-    ) -> Iterator[np.ndarray]:
-        reader, original, piece = _original(row)
-        if piece and crop:
-            left = (piece.duration or 0) - crop.offset
-            crop = Segment(piece.offset + crop.offset, min(crop.duration or left, left))
-        return reader.read(original, rate, crop or piece, mix=mix)
+class ViewRows(NamedTuple):
+    """A view's rows without their codes, and what goes with each."""
 
-    def seconds(self, row: Row) -> float:
-        reader, original, piece = _original(row)
-        whole = reader.seconds(original)  # raises if the audio is gone
-        return (piece.duration or whole) if piece else whole
-
-    def segment(self, row: Row) -> Segment:
-        reader, original, piece = _original(row)
-        return WHOLE if piece else reader.segment(original)
-
-    def audio_key(self, row: Row, since: float) -> bytes | None:
-        reader, original, piece = _original(row)
-        return (key := reader.audio_key(original, since)) and key + ascii(piece).encode()
-
-    def portable(self, row: Row) -> bool:
-        return False
-
-
-def _original(row: Row) -> _Original:
-    if row.fault or row.audio is None:
-        raise CodeclabError(row.fault)
-    return row.audio.place
+    rows: Sequence[StoredRow]
+    folders: Sequence[CorpusFolder]
+    records: np.ndarray
+    audio: Sequence[RowAudio]
+    stamps: Mapping[int, Sequence[int]]  # by audio hash
 
 
 class CorpusSource(Source):
-    """A row has the view's fields, and the audio that was encoded, but with no gain."""
+    """A row has the view's fields, and the samples that were encoded.
+
+    Attributes:
+        origins: How the original sources were opened, which a corpus of this one records in turn.
+        open_sources: Those of them that this process holds, perhaps with their audio.
+        own_columns: The columns that describe the view's codes.
+    """
 
     unit = "row"
     checks_ids = False
+    is_in_memory = True
 
-    def __init__(self, name: str, rows: Sequence[Row], options: SourceOptions) -> None:
+    def __init__(
+        self,
+        name: str,
+        rows: Sequence[Row],
+        folders: Sequence[CorpusFolder],
+        options: SourceOptions,
+    ) -> None:
         super().__init__(name, options, Folder(Location.of("")))
         self._rows = rows
-        self.reader = _ViewReader(options)
+        self.reader = CorpusReader(options)
+        origins = (_at_root(o, options.audio_root) for f in folders for o in f.plan.ways_to_audio)
+        self.origins = list({ascii(origin): origin for origin in origins}.values())
+        self.open_sources = [source for folder in folders for source in folder.sources]
+        self.own_columns = {name for folder in folders for name in folder.plan.own_columns}
 
     def scan(self) -> Iterator[Row]:
         return iter(self._rows)
+
+    def select(self, ranges: Sequence[range]) -> Iterator[Row]:
+        return itertools.chain.from_iterable(self._rows[r.start : r.stop] for r in ranges)
 
     def row_for(self, fields: Mapping[str, Any]) -> Row:
         return Row(self.name, 0, dict(fields), fault="its audio was that of another corpus")
 
 
 def source_of(
-    name: str,
-    rows: Sequence[StoredRow],
-    folders: Sequence[CorpusFolder],
-    records: np.ndarray,
-    options: SourceOptions,
+    name: str, folders: Sequence[CorpusFolder], view: ViewRows, given: SourceOptions
 ) -> Source:
-    """`folders` and `records` have an entry for each of the view's `rows`."""
-    found: list[Row] = [Row(name, number, row) for number, row in enumerate(rows)]
-    for folder in dict.fromkeys(folders):
-        places = [place for place, home in enumerate(folders) if home is folder]
-        originals = _originals(folder, [rows[place] for place in places], records[places], options)
-        for place, (reader, original) in zip(places, originals, strict=True):
-            row, piece = rows[place], None
-            if row.get(OFFSET) is not None:
-                piece = Segment(row[OFFSET], row[SAMPLES] / folder.plan.provenance.sample_rate)
-            label = original.audio and original.audio.name
-            audio = Audio(label, None, _Original(reader, original, piece))
-            found[place] = found[place]._replace(audio=audio, fault=original.fault)
+    """Raises if none of the rows has a way to its audio."""
+    found = [Row(name, number, row) for number, row in enumerate(view.rows)]
+    options = _column_options(folders, given)
+    for folder in folders:
+        places = [place for place, home in enumerate(view.folders) if home is folder]
+        finder = _Finder(folder, given.audio_root, {view.audio[place].listed for place in places})
+        for place in places:
+            with unless_bad_input() as caught:
+                stored = _stored_audio(folder, finder, view, place)
+                original = stored.candidates[0].row.audio
+                audio = Audio(original and original.name, None, stored, is_clip=True)
+                found[place] = found[place]._replace(audio=audio)
+            if caught.error:
+                found[place] = found[place]._replace(fault=str(caught.error))
     if found and all(row.fault for row in found):
         raise CodeclabError(f"{name}: {found[0].fault}")
-    return CorpusSource(name, found, options)
+    return CorpusSource(name, found, folders, options)
 
 
-def _originals(
-    folder: CorpusFolder, rows: Sequence[StoredRow], records: np.ndarray, given: SourceOptions
-) -> list[tuple[Reader, Row]]:
-    plan = folder.plan
-    if "transform" in plan.preparation:
+def _stored_audio(
+    folder: CorpusFolder, finder: "_Finder", view: ViewRows, place: int
+) -> StoredAudio:
+    audio, row, record = view.audio[place], view.rows[place], view.records[place]
+    if audio.is_transformed:
         raise CodeclabError(
-            f"{folder.location}: was encoded from transformed audio, which is not kept; give the "
-            "source itself"
+            "was encoded from transformed audio, which is not kept; give the source itself"
         )
-    if folder.source and not given.audio_root:
-        return _found_in([folder.source], rows, records)
-    origins = plan.ways_to_audio
-    if not origins:
-        raise CodeclabError(
-            f"{folder.location}: was made from another corpus; give a view of the original corpus"
-        )
-    opened = []
-    for origin in origins:
-        options = sources.source_options(origin["options"])
-        options = dataclasses.replace(options, audio_root=given.audio_root or options.audio_root)
-        if len(origins) == 1 and (
-            origin["path"] is None or given.audio_root or plan.format_version == 1
-        ):
-            return _by_their_paths(rows, options, origin)
-        with unless_bad_input() as caught:
-            opened += [sources.open_source(origin["path"], options)] if origin["path"] else []
-        if caught.error:
-            raise CodeclabError(
-                f"{folder.location}: its source {origin['path']} cannot be opened; restore it, or "
-                "give the folder at which the rows' audio paths start as audio_root"
+    return StoredAudio(
+        audio,
+        finder.candidates(audio, row),
+        folder.plan.provenance.sample_rate,
+        row[SAMPLES],
+        RIGHT_CODES in folder.plan.own_columns,
+        source_hash := int(record["audio"]),
+        view.stamps.get(source_hash, ()),
+        (int(record["key"]), int(record["tie"])),
+    )
+
+
+def _column_options(folders: Sequence[CorpusFolder], given: SourceOptions) -> SourceOptions:
+    """`given`, and for columns that it does not name, what the corpus's source was read with."""
+    names = {"", *(name for folder in folders for name in folder.names)}
+    # With the transcripts named, pieces that have none are not taken for a misread source.
+    inherited: dict[str, Any] = {"text_column": "text" if "text" in names else ""}
+    for folder in reversed(folders):
+        for origin in folder.plan.ways_to_audio:
+            chosen = origin["options"].items()
+            inherited |= {
+                k: v for k, v in chosen if (k in _COLUMNS and v in names) or k == "time_unit"
+            }
+        if "text" in folder.schema.names and folder.plan.text_column:
+            inherited["text_column"] = folder.plan.text_column
+    inherited = {name: value for name, value in inherited.items() if getattr(given, name) is None}
+    return dataclasses.replace(given, **inherited)
+
+
+def _at_root(origin: Origin, audio_root: str | None) -> Origin:
+    if not audio_root:
+        return origin
+    return Origin(
+        path=origin["path"], options={**origin["options"], "audio_root": _absolute(audio_root)}
+    )
+
+
+class _Finder:
+    """Seeks one corpus's rows in its original sources. `wanted` are their `listed` hashes."""
+
+    def __init__(self, folder: CorpusFolder, audio_root: str | None, wanted: set[int]) -> None:
+        self._fault = "the source no longer has this row; update the corpus, or give audio_root"
+        self._listed: list[Source] = [] if audio_root else list(folder.sources)
+        self._by_path: list[Source] = list(self._listed)
+        origins = [_at_root(origin, audio_root) for origin in folder.plan.ways_to_audio]
+        for origin in origins if not self._listed or len(origins) > 1 else ():
+            self._open(origin, is_moved=bool(audio_root))
+        if not self._by_path:
+            self._fault = "was made from another corpus; give a view of the original corpus"
+
+        self._alike: dict[int, dict[tuple[int, int], Candidate]] = {}
+        for which, source in enumerate(self._listed if wanted - {0} else ()):
+            with unless_bad_input():  # a source that has become unreadable has no rows to give
+                for number, row in enumerate(source.scan()):
+                    if (listed := row_hash(row)) in wanted:
+                        found = Candidate(source.reader, row)
+                        self._alike.setdefault(listed, {})[which, number] = found
+
+    def _open(self, origin: Origin, is_moved: bool) -> None:
+        options, path = sources.source_options(origin["options"]), origin["path"]
+        with unless_bad_input():
+            if path and not is_moved:
+                self._listed.append(sources.open_source(path, options))
+                self._by_path.append(self._listed[-1])
+                return
+        if path and not options.audio_root:
+            place = Location.of(path)
+            options = dataclasses.replace(
+                options, audio_root=(place if place.is_dir() else place.parent).shown
             )
-    return _found_in(opened, rows, records)
+            self._fault = (
+                f"its source {path} cannot be opened; restore it, or give the folder at which the "
+                "rows' audio paths start as audio_root"
+            )
+        elif not path:
+            self._fault = (
+                "its audio was in memory, or its file is gone; give the folder at which the rows' "
+                "audio paths start as audio_root, or select from your rows by source_row"
+            )
+        self._by_path.append(MemorySource([], options))
 
-
-def _by_their_paths(
-    rows: Sequence[StoredRow], options: SourceOptions, origin: Origin
-) -> list[tuple[Reader, Row]]:
-    if not options.audio_root and origin["path"]:
-        place = Location.of(origin["path"])
-        options = dataclasses.replace(
-            options, audio_root=(place if place.is_dir() else place.parent).shown
+    def candidates(self, audio: RowAudio, row: StoredRow) -> list[Candidate]:
+        """The likeliest first. Raises if there are none."""
+        alike = self._alike.get(audio.listed, {})
+        in_place = [alike.get((which, audio.number)) for which in range(len(self._listed))]
+        others = (
+            c
+            for (_, n), c in itertools.islice(alike.items(), _MOST_CANDIDATES)
+            if n != audio.number
         )
-    fields = [
-        {name: value for name, value in row.items() if name not in OWN_COLUMNS} for row in rows
-    ]
-    source = MemorySource(fields, options)
-    fault = "its audio was in memory or in a shard; select from your rows by the column source_row"
-    return [(source.reader, row._replace(fault=row.fault and fault)) for row in source.scan()]
+        if found := [*filter(None, in_place), *others] or self._named_by(audio, row):
+            return found
+        raise CodeclabError(self._fault)
+
+    def _named_by(self, audio: RowAudio, row: StoredRow) -> list[Candidate]:
+        """A piece's own times usually name its span, but in an older corpus they name its row's."""
+        fields = {name: value for name, value in row.items() if name not in OWN_COLUMNS}
+        named = ((source.reader, source.row_for(fields)) for source in self._by_path)
+        return [
+            Candidate(reader, original, is_cut_already)
+            for reader, original in named
+            if _names_a_file(original)
+            for is_cut_already in ((True, False) if audio.span and audio.hash else (False,))
+        ]
 
 
-def _found_in(
-    opened: Sequence[Source], rows: Sequence[StoredRow], records: np.ndarray
-) -> list[tuple[Reader, Row]]:
-    """A row that is listed alike at several places is known only if it has kept its number."""
-    wanted = set(records["listed"].tolist())
-    alike: dict[int, dict[tuple[int, int], tuple[Reader, Row]]] = {}
-    for which, source in enumerate(opened):
-        for number, row in enumerate(source.scan()):
-            if (listed := row_hash(row)) in wanted:
-                alike.setdefault(listed, {})[which, number] = source.reader, row
-    fault = "the source no longer has this row; update the corpus, or give audio_root"
-    lost = Reader(SourceOptions()), Row("", 0, {}, fault=fault)
-    found = []
-    for listed, stored in zip(records["listed"].tolist(), rows, strict=True):
-        same = alike.get(listed, {})
-        in_place = same.get((0, stored[ROW])) if len(opened) == 1 else None
-        found.append(in_place or (next(iter(same.values())) if len(same) == 1 else lost))
-    return found
+def _names_a_file(row: Row) -> bool:
+    with unless_bad_input():
+        return bool(
+            not row.fault and row.audio and row.audio.home and row.audio.home.file(row.audio.name)
+        )
+    return False

@@ -1,6 +1,7 @@
 """Reading a tokenized corpus, and views of it."""
 
 import bisect
+import copy
 import functools
 import itertools
 import numbers
@@ -11,27 +12,37 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from codeclab.checks import brief, whole_number
-from codeclab.corpus.format import columns
+from codeclab.corpus.format import column_types, columns, layout
 from codeclab.corpus.format.layout import PLAN_FILE, present
-from codeclab.corpus.format.names import CODE_COLUMNS, CODES, OWN_COLUMNS, RIGHT_CODES, SAMPLES
-from codeclab.corpus.format.shards import RECORD, Failure, digest
+from codeclab.corpus.format.own_columns import (
+    CODE_COLUMNS,
+    CODES,
+    OWN_COLUMNS,
+    RIGHT_CODES,
+    SAMPLES,
+)
+from codeclab.corpus.format.records import RECORD, RowAudio
+from codeclab.corpus.format.shards import Failure, digest
 from codeclab.corpus.reading import as_source, saving, splitting, version1
 from codeclab.corpus.reading.folder import CorpusFolder
 from codeclab.display.pages import facts_html
 from codeclab.errors import CodeclabError
-from codeclab.formats.arrays import is_json, plain
+from codeclab.formats.arrays import plain
 from codeclab.formats.audio.reading import is_audio_name
 from codeclab.formats.provenance import Provenance
 from codeclab.sources.api import Speech
 from codeclab.sources.base import Source, SourceOptions
-from codeclab.sources.unused import MANIFEST, SHARD, kind_of, walk_source
+from codeclab.sources.unused import MANIFEST, SHARD, kind_of
 from codeclab.storage.files import PathLike
 from codeclab.storage.locations import Location
 
 if TYPE_CHECKING:
     import pandas
+
+_MOST_COUNTED = 1 << 24
 
 
 def open_corpus(path: PathLike, *, unfinished: bool = False) -> "Corpus":
@@ -59,7 +70,10 @@ def opened_if_corpus(speech: Speech) -> Speech:
     folder = Location.of(path)
     if not (folder.is_dir() and (folder / PLAN_FILE).is_file() and present(folder)):
         return speech
-    names = (name for _, sizes in walk_source(folder) for name in sizes)
+    theirs = (
+        files for inner, files in folder.walk() if inner.partition("/")[0] not in layout.FOLDERS
+    )
+    names = (name for files in theirs for name in files if name not in layout.FILES)
     if any(is_audio_name(name) or kind_of(name) in (SHARD, MANIFEST) for name in names):
         return speech
     return open_corpus(path)
@@ -126,8 +140,7 @@ class Corpus(Sequence[dict[str, Any]]):
     @property
     def complete(self) -> bool:
         """Whether every shard is written."""
-        written, planned = self.shards
-        return written == planned
+        return all(folder.is_complete for folder in self.folders)
 
     @functools.cached_property
     def hours(self) -> float:
@@ -175,6 +188,11 @@ class Corpus(Sequence[dict[str, Any]]):
     def code_counts(self) -> np.ndarray:
         """How often each code occurs, [codebooks, codebook size]."""
         books, size = self.num_codebooks, self.provenance.codebook_size
+        if size > _MOST_COUNTED:
+            raise CodeclabError(
+                f"{self._name}: its codebooks have {size:,} codes, too many for a table of counts; "
+                "use numpy.unique on the column audio_codes"
+            )
         counts = np.zeros(books * size, np.int64)
         for _, values in self._read([CODES]):
             codes = np.concatenate(values[CODES]) + np.arange(books) * size
@@ -206,31 +224,26 @@ class Corpus(Sequence[dict[str, Any]]):
     def map(self, change: Callable[[Mapping[str, Any]], Mapping[str, object]]) -> "Corpus":
         """A view with columns added or changed, as in `map(lambda row: {"text": ...})`.
 
+        A changed column gets the one type that holds its values, as it would when saved: a record
+        gains None for the keys that it lacks, and whole numbers among fractions become floats.
+
         Args:
-            change: Gives a dict of a row's new values. Codes are read only if it asks for them.
+            change: Gives a dict of a row's new values. It gets copies, which it may edit and
+                return. Codes are read only if it asks for them.
 
         Raises:
-            CodeclabError: If it gives no dict, a value that JSON cannot hold, or a column that
+            CodeclabError: If it gives no dict, values that cannot be stored, or a column that
                 describes the codes, such as `num_frames`.
         """
         mapped: dict[str, np.ndarray] = {}
+        transcripts = {folder.text_copied_from for folder in self.folders}
         for place, row in self._lazy_rows():
-            values = change(row)
-            if not isinstance(values, Mapping):
-                raise CodeclabError(f"map: the function gave {brief(values)}; return a dict")
-            for name in values:
-                if values is row or (name in row and values[name] is row[name]):
-                    continue
-                value = plain(values[name])
-                if name in OWN_COLUMNS or not isinstance(name, str) or not is_json(value):
-                    raise CodeclabError(
-                        f"map: cannot set {brief(name)} to {brief(value)}; give text, numbers, "
-                        "lists or dicts, for columns other than the codes and their measures"
-                    )
+            for name, value in _changes(row, change(row), transcripts).items():
                 if name not in mapped:
                     mapped[name] = self._objects(name)
                 mapped[name][place] = value
-        return Corpus(self.folders, self._indices(), self._mapped | mapped)
+        typed = {name: _with_one_type(name, values, "map") for name, values in mapped.items()}
+        return Corpus(self.folders, self._indices(), self._mapped | typed)
 
     def save(self, path: PathLike) -> "Corpus":
         """Write these rows as a corpus of their own, with no encoding, and open that.
@@ -238,50 +251,57 @@ class Corpus(Sequence[dict[str, Any]]):
         Raises:
             CodeclabError: If there are no rows, or the folder or URL holds other files.
         """
-        plans = [folder.plan for folder in self.folders]
-        folder = Location.of(path)
-        saving.save(
-            plans, self.schema(), self._rows_and_folders(), self._records(), self.digest, folder
+        transcripts = {folder.text_copied_from for folder in self.folders}
+        view = saving.SavedRows(
+            self._rows_and_folders(),
+            self._records(),
+            self._row_audio(),
+            self._stamps(),
+            self.schema(),
+            self.digest,
+            transcripts.pop() if len(transcripts) == 1 else None,
         )
+        saving.save([folder.plan for folder in self.folders], view, Location.of(path))
         return open_corpus(path)
 
     def schema(self) -> pa.Schema:
         """The Arrow types in which these rows' columns are stored."""
-        schemas = [folder.plan.schema for folder in self.folders]
-        fields = {field.name: field for schema in schemas for field in schema}
-        unsettled = [name for name in self._names if name in self._mapped or name not in fields]
-        unsettled += [
-            f.name for schema in schemas for f in schema if not f.equals(fields[f.name], True)
-        ]
-        survey = columns.ColumnSurvey(self._name, {})
-        for _, values in self._read(unsettled):
-            survey.add(columns.to_rows(values))
-        fields |= {field.name: field for field in survey.fields()}
-        return pa.schema(fields[name] for name in self._names if name in fields)
+        survey = column_types.ColumnSurvey(self._name)
+        for name, values in self._mapped.items():
+            survey.add_column(name, values.tolist())
+        fields = self._stored_fields | self._joined_fields | {f.name: f for f in survey.fields()}
+        return pa.schema(fields[name] for name in self._names)
 
     def as_source(self, options: SourceOptions) -> Source:
         """These rows with the ways to their audio, for `evaluate`, training and `tokenize`."""
-        rows = columns.to_rows(self._gather(self._plain_names))
         places = np.searchsorted(self._starts, self._indices(), "right") - 1
-        folders = [self.folders[place] for place in places.tolist()]
-        return as_source.source_of(self._name, rows, folders, self._records(), options)
+        view = as_source.ViewRows(
+            columns.to_rows(self._gather(self._plain_names)),
+            [self.folders[place] for place in places.tolist()],
+            self._records(),
+            self._row_audio(),
+            self._stamps(),
+        )
+        return as_source.source_of(self._name, self.folders, view, options)
 
     def split(
         self, size: float, *, by: str | None = None, seed: int = 0
     ) -> tuple["Corpus", "Corpus"]:
         """Two views, such as a training and a validation set. Both keep the rows' order.
 
-        A row's side depends on its audio's path and times when it entered the corpus. So when rows
-        are added or removed, only the few that keep the size exact change sides.
+        A recording lies on one side with all its pieces, segments and channels. Its side depends
+        on its content, and not on its name or on the tokenizer. So when rows are added or removed,
+        only the few recordings that keep the size right change sides.
 
         Args:
-            size: Of the second: a fraction of the rows, or if it is an int, their number.
-            by: A column, such as "speaker". Rows that share its value stay together, so the size
-                is the nearest that whole groups give. Neither view is empty.
+            size: Of the second: a fraction of the rows, or if it is an int, their number. It gets
+                the nearest that whole recordings give, and neither view is empty.
+            by: A column, such as "speaker". Rows that share its value then stay together, in place
+                of those of a recording.
             seed: The same seed gives the same split on any machine.
 
         Raises:
-            CodeclabError: If there is no such column, or fewer than two rows or groups.
+            CodeclabError: If there is no such column, or fewer than two recordings or groups.
         """
         seed = whole_number("seed", seed, least=0)
         if isinstance(size, numbers.Integral):
@@ -292,14 +312,15 @@ class Corpus(Sequence[dict[str, Any]]):
             raise CodeclabError(f"size is {brief(size)}; give a fraction, or a number of rows")
 
         if by is None:
-            second = splitting.second_by_row(
-                self._records(), self._chosen is not None, wanted, seed
-            )
+            second = splitting.second_by_recording(self._records(), wanted, seed)
         else:
             second = splitting.second_by_group(self.column(by), wanted, seed)
         if second is None:
-            what = "rows" if by is None else f"values of {by}"
-            raise CodeclabError(f"{self._name}: has fewer than two {what}, so it cannot be split")
+            what = "recordings" if by is None else f"values of {by}"
+            raise CodeclabError(
+                f"{self._name}: has fewer than two {what}, so it cannot be split; add data, or "
+                "name a column with by= (--by) whose values may lie on different sides"
+            )
         return self._take(~second), self._take(second)
 
     def __add__(self, other: "Corpus") -> "Corpus":
@@ -326,7 +347,9 @@ class Corpus(Sequence[dict[str, Any]]):
         shifts = [starts[f] - at for f, at in zip(other.folders, other._starts, strict=False)]
         theirs = theirs + np.take(shifts, np.searchsorted(other._starts, theirs, "right") - 1)
         mapped = {
-            name: np.concatenate([self._objects(name), other._objects(name)])
+            name: _with_one_type(
+                name, np.concatenate([self._objects(name), other._objects(name)]), "+"
+            )
             for name in self._mapped | other._mapped
         }
         return Corpus(folders, np.concatenate([self._indices(), theirs]), mapped)
@@ -362,7 +385,38 @@ class Corpus(Sequence[dict[str, Any]]):
         return zip(rows, (self.folders[which].location for which in folder_of), strict=True)
 
     def _finished(self, stored: dict[str, Any], place: int) -> dict[str, Any]:
-        return self._names | stored | {name: values[place] for name, values in self._mapped.items()}
+        row = self._names | stored
+        for name, field in self._joined_fields.items():
+            [row[name]] = columns.as_stored([row[name]], field)
+        return row | {name: _own_copy(values[place]) for name, values in self._mapped.items()}
+
+    @functools.cached_property
+    def _fields_by_folder(self) -> dict[str, list[pa.Field]]:
+        found: dict[str, list[pa.Field]] = {}
+        for folder in self.folders:
+            for name in folder.names:
+                stored = name if name in folder.schema.names else folder.plan.text_column
+                found.setdefault(name, []).append(folder.schema.field(stored).with_name(name))
+        return found
+
+    @property
+    def _stored_fields(self) -> dict[str, pa.Field]:
+        return {name: fields[0] for name, fields in self._fields_by_folder.items()}
+
+    @functools.cached_property
+    def _joined_fields(self) -> dict[str, pa.Field]:
+        """For each column whose type differs between the folders, the type that holds them all."""
+        names = [
+            name
+            for name, (first, *others) in self._fields_by_folder.items()
+            if not all(first.equals(other, check_metadata=True) for other in others)
+        ]
+        survey = column_types.ColumnSurvey(self._name)
+        for folder in self.folders if names else ():
+            for _, values in folder.columns(names, np.arange(len(folder))):
+                for name in names:
+                    survey.add_column(name, values[name])
+        return {field.name: field for field in survey.fields()}
 
     @functools.cached_property
     def _starts(self) -> list[int]:
@@ -395,14 +449,35 @@ class Corpus(Sequence[dict[str, Any]]):
         records = np.zeros(len(self), RECORD)
         for folder, inside, within in self._by_folder():
             records[inside] = folder.records(within)
-        return records
+        return records if self._chosen is None else splitting.with_keys_of_view(records)
+
+    def _row_audio(self) -> list[RowAudio]:
+        """A row whose path or times `map` has changed is sought by those, and then checked."""
+        found: dict[int, RowAudio] = {}
+        for folder, inside, within in self._by_folder():
+            found.update(zip(inside.tolist(), folder.row_audio(within), strict=True))
+            names = [name for name in as_source.address_columns(folder) if name in self._mapped]
+            for places, stored in folder.columns(names, within) if names else ():
+                for at, place in enumerate(inside[places].tolist()):
+                    if any(stored[name][at] != self._mapped[name][place] for name in names):
+                        found[place] = replace(found[place], listed=0)
+        return [found[place] for place in range(len(self))]
+
+    def _stamps(self) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        for folder, _, within in self._by_folder():
+            for audio, stamps in folder.stamps(within).items():
+                found.setdefault(audio, []).extend(stamps)
+        return found
 
     def _read(self, names: Sequence[str]) -> Iterator[tuple[np.ndarray, dict[str, list[Any]]]]:
         """Shard by shard: which of our rows it holds, and their values by name."""
         for folder, inside, within in self._by_folder():
             for places, values in folder.columns(names, within):
+                for name in values.keys() & self._joined_fields.keys():
+                    values[name] = columns.as_stored(values[name], self._joined_fields[name])
                 for name in values.keys() & self._mapped.keys():
-                    values[name] = self._mapped[name][inside[places]].tolist()
+                    values[name] = list(map(_own_copy, self._mapped[name][inside[places]]))
                 yield inside[places], values
 
     def _lazy_rows(self) -> Iterator[tuple[int, "_LazyRow"]]:
@@ -424,17 +499,20 @@ class Corpus(Sequence[dict[str, Any]]):
 
 
 class _LazyRow(Mapping[str, Any]):
-    """A row whose codes are read when they are first asked for."""
+    """A row for a user's function. It gives copies, and reads its codes when they are asked for."""
 
     def __init__(self, corpus: Corpus, index: int, fields: dict[str, Any]) -> None:
         self._corpus = corpus
         self._index = index
-        self._fields = fields
+        self.stored = fields
+        self.given: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
-        if name in CODE_COLUMNS and name not in self._fields:
-            self._fields[name] = self._corpus[self._index][name]
-        return self._fields[name]
+        if name not in self.given:
+            is_codes = name in CODE_COLUMNS and name in self
+            value = self._corpus[self._index][name] if is_codes else _own_copy(self.stored[name])
+            self.given[name] = value
+        return self.given[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._corpus.columns
@@ -444,6 +522,44 @@ class _LazyRow(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._corpus.columns)
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self, **other}
+
+
+def _changes(row: _LazyRow, values: object, transcripts: set[str | None]) -> dict[str, object]:
+    """What a function of `map` has changed. `transcripts` are the columns that `text` repeats."""
+    if not isinstance(values, Mapping):
+        raise CodeclabError(f"map: the function gave {brief(values)}; return a dict")
+    changes = {}
+    for name, value in (row.given if values is row else values).items():
+        is_as_given = name in row.given and value is row.given[name]
+        if is_as_given and (
+            name in CODE_COLUMNS or value is row.stored[name] or value == row.stored[name]
+        ):
+            continue
+        if name in OWN_COLUMNS or not isinstance(name, str):
+            raise CodeclabError(
+                f"map: cannot set {brief(name)} to {brief(value)}; give text, numbers, lists or "
+                "dicts, for columns other than the codes and their measures"
+            )
+        try:
+            changes[name] = plain(value)
+        except CodeclabError as error:
+            raise CodeclabError(f"map: its {name} {error}") from None
+    for name in transcripts.intersection(changes) if "text" not in changes else ():
+        if name and row.stored["text"] == row.stored[name]:
+            changes["text"] = changes[name]
+    return changes
+
+
+def _own_copy(value: object) -> Any:
+    return copy.deepcopy(value) if isinstance(value, list | dict) else value
+
+
+def _with_one_type(name: str, values: np.ndarray, where: str) -> np.ndarray:
+    field = column_types.finished(column_types.field_for(name, values.tolist()), where)
+    return np.fromiter(columns.as_stored(values.tolist(), field), object, len(values))
 
 
 def _for_pandas(values: list[Any]) -> "list[Any] | pandas.Series":

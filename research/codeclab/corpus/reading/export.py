@@ -1,13 +1,14 @@
 """Named splits as a data set that `datasets.load_dataset` opens, with its card."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from codeclab.checks import brief
-from codeclab.corpus.format import columns, names
+from codeclab.corpus.format import column_types, columns, own_columns
 from codeclab.corpus.format.shards import StoredRow, to_parquet
 from codeclab.corpus.reading import paths
 from codeclab.corpus.reading.corpus import Corpus
@@ -17,18 +18,7 @@ from codeclab.storage.files import PathLike, atomic_path, check_local
 from codeclab.tokenizer.codes_files import ALIASES
 
 _CODES_A_FILE = 1 << 25  # about 50 MB
-_MEANINGS = {
-    names.CODES: "the codes, [frames, codebooks]",
-    names.RIGHT_CODES: "the codes of the right channel; the other column has the left",
-    names.FRAMES: "frames of codes",
-    names.SAMPLES: "the audio's length at the model's rate",
-    names.ROW: "the row's number in its source",
-    names.PEAK: "the largest sample, where 1 is full scale, before any gain",
-    names.LEVEL: "the RMS level in dB below full scale, before any gain",
-    names.CLIPPED: "the share of samples at full scale",
-    names.OFFSET: "seconds from the start of the source's audio",
-    names.GAIN: "the gain that evened the loudness",
-}
+_MEANINGS = {name: column.meaning for name, column in own_columns.TABLE.items()}
 
 
 def export(
@@ -36,8 +26,9 @@ def export(
 ) -> Path:
     """Write corpora or views as Parquet files with a data set card, ready for the Hugging Face hub.
 
-    Absolute paths and URLs of audio are written without the folder that they share, so that the
-    data set does not name your disks.
+    Lists and records keep their types, and a column that mixes text and numbers becomes text. In
+    every string, paths lose the folders that they share and URLs lose their logins and tokens, so
+    that the data set does not name your disks. Values that differed still differ.
 
     Args:
         splits: By name, such as `{"train": train, "validation": valid}`. One alone is "train".
@@ -55,12 +46,13 @@ def export(
     _check(splits, folder := Path(out).expanduser())
     first, *others = splits.values()
     whole = sum(others, first)
-    schema = pa.schema(f for f in whole.schema() if f.name != names.LATENT_PATH)
-    roots = paths.shared_folders(whole, schema)
+    stored = [field for field in whole.schema() if field.name != own_columns.LATENT_PATH]
+    exported = {field.name: _exported(whole, field) for field in stored}
+    schema = pa.schema(column.field for column in exported.values())
     with atomic_path(folder) as partial:
         (partial / "data").mkdir(parents=True)
         for name, split in splits.items():
-            for number, rows in enumerate(_files(split, roots)):
+            for number, rows in enumerate(_files(split, exported)):
                 data = to_parquet(columns.to_table(rows, schema), {})
                 (partial / "data" / f"{name}-{number:05}.parquet").write_bytes(data)
         (partial / "README.md").write_text(_card(splits, whole, schema, model), encoding="utf-8")
@@ -82,12 +74,41 @@ def _check(splits: Mapping[str, Corpus], folder: Path) -> None:
         raise CodeclabError(f"{folder}: is not empty; export to a new folder")
 
 
-def _files(split: Corpus, roots: Mapping[str, str]) -> Iterator[list[StoredRow]]:
+class _Column(NamedTuple):
+    field: pa.Field
+    convert: Callable[[object], object] | None = None
+
+
+def _exported(corpus: Corpus, field: pa.Field) -> _Column:
+    """A column's type in the export, and what gives each of its values there."""
+    if field.name in own_columns.OWN_COLUMNS:
+        return _Column(field)
+    values = corpus.column(field.name)
+    hide = paths.hider(values, field.name)
+    if column_types.holds_json(field) or (hide and column_types.is_like_json(field.type)):
+        # The keys of a record may be paths too.
+        shown = list(map(hide, values)) if hide else values
+        field = column_types.finished(column_types.field_for(field.name, shown), "export")
+    if column_types.holds_json(field) and not any(isinstance(v, list | dict) for v in values):
+        return _Column(
+            pa.field(field.name, pa.string()), lambda v: _as_text(hide(v) if hide else v)
+        )
+    return _Column(field, hide)
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    return None if value is None else columns.to_json(value)
+
+
+def _files(split: Corpus, exported: Mapping[str, _Column]) -> Iterator[list[StoredRow]]:
     rows, size = [], 0
+    converters = {name: convert for name, (_, convert) in exported.items() if convert}
     for row in split:
-        row |= {name: paths.shortened(row[name], name, root) for name, root in roots.items()}
+        row |= {name: convert(row.get(name)) for name, convert in converters.items()}
         rows.append(row)
-        if (size := size + row[names.CODES].size) >= _CODES_A_FILE:
+        if (size := size + row[own_columns.CODES].size) >= _CODES_A_FILE:
             yield rows
             rows, size = [], 0
     if rows:
@@ -100,7 +121,7 @@ def _card(splits: Mapping[str, Corpus], whole: Corpus, schema: pa.Schema, model:
     described = [
         (
             field.name,
-            "JSON text" if columns.holds_json(field) else _type_name(field),
+            "JSON text" if column_types.holds_json(field) else _type_name(field),
             _MEANINGS.get(field.name, "from the source"),
         )
         for field in schema

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from codeclab.corpus.format.names import CLIPPED, LEVEL
+from codeclab.corpus.format.own_columns import CLIPPED, LEVEL
 from codeclab.corpus.preparation.levels import SILENT_DB
 from codeclab.corpus.reading.corpus import Corpus
 

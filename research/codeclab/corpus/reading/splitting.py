@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from codeclab.corpus.format.shards import FIRST_HASH
+from codeclab.corpus.format.records import FIRST_HASH
 
 
 def second_by_group(values: Sequence[object], wanted: float, seed: int) -> np.ndarray | None:
@@ -20,25 +20,30 @@ def second_by_group(values: Sequence[object], wanted: float, seed: int) -> np.nd
     return ranks <= groups[np.abs(np.cumsum(counts[:-1]) - wanted).argmin()]
 
 
-def second_by_row(
-    records: np.ndarray, is_view: bool, wanted: float, seed: int
-) -> np.ndarray | None:
-    """A mask of the `wanted` rows, by the key in each one's record. None if there is one row.
+def with_keys_of_view(records: np.ndarray) -> np.ndarray:
+    """The records of a view's rows, with the keys by which that view is split.
 
     Before format version 3 a row's key was its position in the view that was split. Such a row
     keeps that rank, so that nobody's validation set comes to hold what they trained on.
     """
-    if len(records) < 2:
+    records = records.copy()
+    by_position = (records["key"] < FIRST_HASH) & (records["tie"] != 0)
+    records["key"][by_position] = np.arange(by_position.sum())
+    return records
+
+
+def second_by_recording(records: np.ndarray, wanted: float, seed: int) -> np.ndarray | None:
+    """A mask of whole recordings, as near to `wanted` rows as they come. None if there is one.
+
+    Rows from before format version 4 keep the split that they had, which went row by row.
+    """
+    keys, ties = records["key"], records["tie"]
+    order = np.lexsort((_ranks(ties.tolist(), seed), _ranks(keys.tolist(), seed)))
+    may_end_here = (keys[order][:-1] != keys[order][1:]) | (ties[order][:-1] != 0)
+    if not len(counts := np.flatnonzero(may_end_here) + 1):
         return None
-    keys = records["key"].copy()
-    if is_view:
-        by_position = keys < FIRST_HASH
-        keys[by_position] = np.arange(by_position.sum())
-    # Rows that no path tells apart have equal keys, and go by their audio.
-    order = np.lexsort((_ranks(records["audio"].tolist(), seed), _ranks(keys.tolist(), seed)))
-    count = np.abs(np.arange(1, len(keys)) - wanted).argmin() + 1
     mask = np.zeros(len(keys), bool)
-    mask[order[:count]] = True
+    mask[order[: counts[np.abs(counts - wanted).argmin()]]] = True
     return mask
 
 

@@ -1,6 +1,6 @@
 """The signs, in a corpus begun in format version 1, that its source was misread."""
 
-from codeclab.corpus.format.names import SAMPLES
+from codeclab.corpus.format.own_columns import SAMPLES
 from codeclab.corpus.reading.folder import CorpusFolder
 from codeclab.errors import CodeclabError, warn
 from codeclab.sources import times

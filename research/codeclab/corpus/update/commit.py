@@ -1,54 +1,44 @@
 """From one plan to the next, when a source's rows have changed.
 
 The shards that differ are written to the new plan's staging folder, while the corpus stays as it
-was. When all are there, one write of `corpus.json` makes them the corpus, and they are moved into
-place. Readers know of that folder, so at every moment they get either the old corpus or the new.
+was. Then the commit takes these steps, and a kill after any of them loses nothing:
+
+| step                                               | a reader then gets                        |
+|----------------------------------------------------|-------------------------------------------|
+| 1. write `corpus.json`, marked as moving           | the new corpus, partly from staging       |
+| 2. for each shard: clear the old files, move in    | the same                                  |
+| 3. write `corpus.json` without the mark            | the new corpus                            |
+| 4. delete the staging folders                      | the same                                  |
 """
 
 import dataclasses
-
-import numpy as np
 
 from codeclab.corpus.format import layout, shards
 from codeclab.corpus.format.layout import DATA, FAILURES, INDEX, STAMPS, UNFINISHED, UPDATES
 from codeclab.corpus.format.plan import Plan
 from codeclab.corpus.format.shards import Shard
-from codeclab.corpus.inputs.listing import Listing
 from codeclab.errors import unless_bad_input
 from codeclab.storage.locations import Location
 
-WithRecords = list[tuple[Shard, np.ndarray]]
+
+def staged_numbers(stored: Plan, plan: Plan) -> set[int]:
+    """The shards of `plan` that differ from the corpus's."""
+    return {number for number in range(plan.num_shards) if not plan.has_same_shard(stored, number)}
 
 
-def replaced_shards(
-    stored: Plan, numbers: set[int], folder: Location, listing: Listing
-) -> WithRecords:
-    """Those shards of the corpus, with what an older format's records lack filled in."""
-    found, position = [], 0
-    for shard in shards.open_shards(stored, folder, numbers).values():
-        records = shard.records()
-        if stored.format_version < 3:  # then every shard is replaced
-            records["key"] = np.arange(position, position := position + len(records))
-        if not shard.footer.content_id and stored.rows_of(shard.number).stop <= len(listing):
-            rows = stored.rows_of(shard.number)
-            listed = listing.hashes(rows)[records["row"].astype(np.int64) - rows.start]
-            if shards.digest(listed.tobytes()) == shard.footer.good_digest:
-                records["listed"] = listed
-        found.append((shard, records))
-    return found
+def replaced_numbers(stored: Plan, plan: Plan) -> set[int]:
+    """The shards of the corpus that the commit of `plan` replaces or deletes."""
+    return staged_numbers(plan, stored)
 
 
-def given_up(plan: Plan, folder: Location) -> list[Shard]:
-    """The files of other updates that were begun and not finished. They still have good codes."""
+def abandoned_files(plan: Plan, folder: Location, besides: Location | None) -> list[Shard]:
+    """The files of updates that were begun and not finished. They still have good codes."""
     found: list[Shard] = []
     for home in (folder / UPDATES / name for name in (folder / UPDATES).names()):
         with unless_bad_input():
-            if home != plan.staging(folder) and not (other := Plan.load(home)).code_differences(
-                plan
-            ):
-                numbers = range(other.num_shards)
-                found += shards.open_shards(other, home, numbers).values()
-                found += shards.saved_work(other, home, numbers)
+            if home != besides and not (other := Plan.load(home)).code_differences(plan):
+                found += shards.open_shards(other, home, range(other.num_shards)).values()
+                found += shards.saved_work(other, home)
     return found
 
 
@@ -60,20 +50,27 @@ def commit(plan: Plan, folder: Location) -> Plan:
 
 
 def finish_moving(plan: Plan, folder: Location) -> Plan:
-    """Any number of hosts may do this at once, and again after a kill."""
+    """Steps 2 to 4, which may be taken again after a kill."""
     staging = plan.staging(folder)
-    ours = {kind: layout.files_of(folder, kind) for kind in layout.KINDS}
-    theirs = {kind: layout.files_of(staging, kind) for kind in (DATA, FAILURES, STAMPS)}
-    beyond = {number for files in ours.values() for number in files if number >= plan.num_shards}
-    replaced = theirs[DATA].keys() | beyond
-    for number in sorted(replaced.union(*theirs.values())):
-        # The shard moves before its stamps, so that it never lies beside another's alone.
-        for kind in (STAMPS, INDEX, FAILURES, UNFINISHED, *([DATA] if number in beyond else [])):
-            for name in ours[kind].get(number, ()) if number in replaced else ():
+    old = {kind: layout.files_of(folder, kind) for kind in layout.KINDS}
+    # The shard moves before its stamps, so that it never lies beside another's alone.
+    new = {kind: layout.files_of(staging, kind) for kind in (DATA, FAILURES, STAMPS)}
+
+    def remove_old(number: int, *kinds: str) -> None:
+        for kind in kinds:
+            for name in old[kind].get(number, ()):
                 (folder / kind / name).remove()
-        for kind, files in theirs.items():
+
+    for number in sorted(set().union(*new.values())):
+        if number in new[DATA]:  # if it has moved already, the files beside it are its own
+            remove_old(number, STAMPS, INDEX, FAILURES, UNFINISHED)
+        for kind, files in new.items():
             for name in files.get(number, ()):
                 (staging / kind / name).move(folder / kind / name)
+    for number in sorted(set().union(*old.values())):
+        if number >= plan.num_shards:
+            remove_old(number, STAMPS, INDEX, FAILURES, UNFINISHED, DATA)
+
     settled = dataclasses.replace(plan, moving=False)
     settled.save(folder)
     (folder / UPDATES).remove_folder()

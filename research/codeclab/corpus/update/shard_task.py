@@ -1,129 +1,172 @@
-"""What a shard is to hold: rows whose codes are kept, rows to encode, and rows that fail."""
+"""What a worker is asked to do. Tasks are frozen and can be pickled, so any executor takes them."""
 
-import functools
-from collections.abc import Iterator
+import dataclasses
+import enum
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from codeclab.corpus.format import latents
-from codeclab.corpus.format.names import LATENT_PATH, ROW
+from codeclab.corpus.format.own_columns import ROW
 from codeclab.corpus.format.plan import Plan
-from codeclab.corpus.format.shards import RECORD, Failure, Shard
-from codeclab.corpus.inputs.decode_row import Loaded, Request
-from codeclab.corpus.update.existing import STAMPS, Stored
-from codeclab.sources.base import Row, Source
+from codeclab.corpus.format.records import RECORD, STAMP
+from codeclab.corpus.format.shards import Failure, Footer, Shard
+from codeclab.corpus.inputs.decode_row import Request
+from codeclab.corpus.inputs.prefetch import RowsToRead
+from codeclab.sources.reader import Reader
+from codeclab.sources.rows import Row
 from codeclab.storage.locations import Location
 
-_STATE = np.dtype(
+
+class Action(enum.IntEnum):
+    """What becomes of a source row."""
+
+    ENCODE = 0
+    KEEP = 1  # its stored codes, with no reading
+    PREPARE_AGAIN = 2  # and keep the codes of each piece whose samples come out the same
+    RECHECK = 3  # prepare it again, and refuse the run unless everything comes out the same
+    FAIL = 4
+
+
+# What matching found for a row. The `RECORD` is the one to store, as far as it is known.
+MATCH = np.dtype(
     [
         *RECORD.descr,
         ("stamp", "<u8"),
-        ("shard", object),  # the file that has its codes, or 0 if it is to be encoded
-        ("position", "<u4"),
-        ("levels", "<f8", 3),  # for a row of an older format, which lacks them
+        ("action", "u1"),
+        ("shard", object),  # the file that has its stored pieces, or None
+        ("position", "<u4"),  # of the first of those
     ]
 )
 
 
-def failure_of(source: Source, number: int, row: Row, cause: object) -> Failure:
-    return {
-        ROW: number,
-        "file": row.file,
-        "line": row.line,
-        "cause": f"{source.where(row)}: {cause}",
-    }
+class Match(NamedTuple):
+    """One entry of `MATCH`."""
+
+    row: int
+    listed: int = 0
+    fields: int = 0
+    audio: int = 0
+    key: int = 0
+    pieces: int = 0
+    tie: int = 0
+    stamp: int = 0
+    action: int = Action.ENCODE
+    shard: Shard | None = None
+    position: int = 0
 
 
-class PendingShard:
-    """It starts with every row to encode. A `Matcher` then settles those that need not be.
+@dataclasses.dataclass(frozen=True)
+class Matches:
+    """The fate of each of a shard's source rows. An array, since a run may hold millions."""
 
-    Attributes:
-        home: Where the shard belongs: the corpus's `folder`, or an update's within it.
-        finished: The shard's file there, if it has one.
-        earlier: Files that were made for this shard: that one, and saved work.
-        may_have_moved: Whether its rows may have codes in the shards that the run replaces.
-    """
+    table: np.ndarray
+    failures: Mapping[int, Failure]  # by their row's number
 
-    def __init__(
-        self, plan: Plan, number: int, source: Source, request: Request, folder: Location
-    ) -> None:
-        self.plan = plan
-        self.number = number
-        self.numbers = plan.rows_of(number)
-        self.source = source
-        self.request = request
-        self.folder = self.home = folder
-        self.finished: Shard | None = None
-        self.earlier: list[Shard] = []
-        self.may_have_moved = self.is_released = False
-        self.failures: dict[int, Failure] = {}
-        self._latent_paths = functools.lru_cache(8)(lambda shard: shard.rows([LATENT_PATH]))
+    @classmethod
+    def of(cls, matches: Sequence[Match], failures: Mapping[int, Failure]) -> "Matches":
+        return cls(np.array([match[:] for match in matches], MATCH), failures)
 
-    @functools.cached_property
-    def _state(self) -> np.ndarray:
-        """Made on first use, since a run holds all its pending shards."""
-        state = np.zeros(len(self.numbers), _STATE)
-        state["row"], state["levels"] = self.numbers, np.nan
-        return state
+    def __iter__(self) -> Iterator[Match]:
+        return map(Match._make, self.table.tolist())
 
-    def release(self) -> None:
-        """Free the memory of a shard that is written, or needs no writing."""
-        self.is_released = True
-        vars(self).pop("_state", None)
-        self._latent_paths.cache_clear()
+    def count(self, *actions: Action) -> int:
+        return int(np.isin(self.table["action"], actions).sum())
 
-    def record(self, number: int, loaded: Loaded, pieces: int = 1) -> None:
-        """A row keeps the key that it was first given here."""
-        at = number - self.numbers.start
-        key = self._state["key"][at] if self._state["listed"][at] else loaded.key
-        record = number, loaded.listed, loaded.fields_hash, loaded.audio, key, pieces
-        self._state[at] = (*record, loaded.stamp, 0, 0, np.nan)
-
-    def keep(self, number: int, stored: Stored, levels: tuple[float, float, float] | None) -> None:
-        state = self._state[number - self.numbers.start]
-        state["shard"], state["position"] = stored.shard, stored.position
-        state["pieces"], state["levels"] = stored.pieces, levels or np.nan
-
-    def fail(self, number: int, row: Row, cause: object) -> Failure:
-        self._state["listed"][number - self.numbers.start] = 0
-        self.failures[number] = failure_of(self.source, number, row, cause)
-        return self.failures[number]
-
-    def lacks_continuous_latents(self, stored: Stored) -> bool:
-        """Such files come from the audio alone, so their row has to be encoded again."""
-        if self.plan.latents != "continuous":
-            return False
-        rows = self._latent_paths(stored.shard)[stored.position :][: stored.pieces]
-        return not all(latents.file_of(self.folder, row).is_file() for row in rows)
-
-    def kept(self) -> Iterator[tuple[int, Shard, range, list[float]]]:
-        """Each kept row's number, the file and positions that have its codes, and its levels."""
-        kept = self._state[self._state["shard"] != 0][
-            ["row", "shard", "position", "pieces", "levels"]
-        ]
-        for number, shard, position, pieces, levels in kept.tolist():
-            yield number, shard, range(position, position + pieces), levels.tolist()
-
-    def to_encode(self) -> list[int]:
-        if "_state" not in vars(self):
-            return list(self.numbers)
-        waiting = self._state["row"][self._state["shard"] == 0].tolist()
-        return [number for number in waiting if number not in self.failures]
-
-    def records(self, numbers: list[int] | None = None) -> np.ndarray:
-        """Of those rows; by default, of all whose audio is known."""
-        if numbers is None:
-            return self._state[self._state["listed"] != 0][list(RECORD.names or ())].astype(RECORD)
-        places = np.array(numbers, np.int64) - self.numbers.start
-        return self._state[places][list(RECORD.names or ())].astype(RECORD)
+    def records(self) -> np.ndarray:
+        """Of the good rows whose audio hash is known."""
+        return self.table[self.table["audio"] != 0][list(RECORD.names or ())].astype(RECORD)
 
     def stamps(self) -> bytes:
-        known = self._state[(self._state["stamp"] != 0) & (self._state["listed"] != 0)]
-        return known[["stamp", "audio"]].astype(STAMPS).tobytes()
+        known = self.table[(self.table["stamp"] != 0) & (self.table["audio"] != 0)]
+        return known[["stamp", "audio"]].astype(STAMP).tobytes()
 
-    def is_up_to_date(self) -> bool:
-        return (
-            self.finished is not None
-            and not self.to_encode()
-            and np.array_equal(self.records(), self.finished.records())
-        )
+    def after_recheck(self) -> "Matches":
+        return self._keeping(self.table["action"] == Action.RECHECK)
+
+    def only_rechecks(self) -> "Matches":
+        return self._keeping(self.table["action"] != Action.RECHECK)
+
+    def _keeping(self, mask: np.ndarray) -> "Matches":
+        table = self.table.copy()
+        table["action"][mask] = Action.KEEP
+        return Matches(table, self.failures)
+
+
+class Target(NamedTuple):
+    """Where a shard goes, and the files that are there for it."""
+
+    number: int
+    home: Location  # the corpus's folder, or an update's staging folder within it
+    finished: Shard | None = None
+    saved_work: Sequence[Shard] = ()
+
+    @property
+    def files(self) -> list[Shard]:
+        return [*filter(None, [self.finished]), *self.saved_work]
+
+
+class SourceRows(NamedTuple):
+    """Consecutive rows of a source, with all that a worker needs to read them."""
+
+    numbers: range
+    rows: Sequence[Row]
+    places: Sequence[str]  # where the source has each row, as errors say it
+    reader: Reader
+    request: Request
+
+    def row(self, number: int) -> Row:
+        return self.rows[number - self.numbers.start]
+
+    def place(self, number: int) -> str:
+        return self.places[number - self.numbers.start]
+
+    def failure(self, number: int, cause: object) -> Failure:
+        return failure_of(number, self.row(number), self.place(number), cause)
+
+
+def failure_of(number: int, row: Row, place: str, cause: object) -> Failure:
+    return {ROW: number, "file": row.file, "line": row.line, "cause": f"{place}: {cause}"}
+
+
+@dataclasses.dataclass(frozen=True)
+class ShardTask:
+    """One shard to write, or one window of a stream, which is kept as saved work."""
+
+    plan: Plan  # without its digests, of which there may be many thousands
+    listed_digest: str  # this shard's
+    folder: Location  # the corpus's
+    target: Target
+    source: SourceRows | None  # None if every row is kept as it is stored
+    matches: Matches | None = None  # None if every row is to be encoded
+    is_window: bool = False
+    is_prepared: bool = False  # as `decode_row.is_prepared` says
+    transform_version: str | None = None
+
+    def all_matches(self) -> list[Match]:
+        if self.matches:
+            return list(self.matches)
+        return [Match(number) for number in self.source.numbers] if self.source else []
+
+    def to_read(self) -> RowsToRead | None:
+        """The rows that are neither kept nor failed."""
+        if self.source is None:
+            return None
+        _, rows, _, reader, request = self.source
+        if self.matches:
+            is_read = ~np.isin(self.matches.table["action"], (Action.KEEP, Action.FAIL))
+            rows = [row for row, wanted in zip(rows, is_read, strict=True) if wanted]
+            if self.matches.count(Action.PREPARE_AGAIN, Action.RECHECK):
+                request = request._replace(rules=request.rules._replace(measure_first=True))
+        return RowsToRead(reader, rows, request)
+
+
+class ShardResult(NamedTuple):
+    footer: Footer
+    was_written: bool  # False if the shard came out as it was
+    encoded: int = 0  # source rows
+    prepared_again: int = 0  # source rows
+    lost_texts: int = 0
+    cuts_in_speech: int = 0
+    saved_as: str = ""  # the name of a window's file
+    first_row: int = 0  # of a window

@@ -24,7 +24,7 @@ EXTENSIONS = frozenset(
     ".wmv .wv".split()
 )
 _LOUDEST = 1e12  # far above any PCM scale, and far below what overflows a network
-_UNSCALED = 100  # a peak that only integer PCM in a float type has
+UNSCALED_PEAK = 100  # a peak that only integer PCM in a float type has
 _CANCELLED = 0.05  # of the energy that unrelated channels would keep in their mean
 OVERHANG_SECONDS = 0.5  # that a segment may run past the end, as Kaldi and lhotse allow
 
@@ -83,7 +83,7 @@ class Conditioner:
         peak = 0 if self._bounded else np.maximum(block.max(initial=0), -block.min(initial=0))
         if not peak < _LOUDEST:
             raise self._refusal(block)
-        if peak > _UNSCALED and "over-range" not in self._allow:
+        if peak > UNSCALED_PEAK and "over-range" not in self._allow:
             cause = f"the peak is {peak:.5g}, where full scale is 1"
             raise doubtful(self._name, cause, "scale it, as by 1 / 32768 for 16 bits", "over-range")
         self._peak = max(self._peak, peak)
