@@ -33,7 +33,8 @@ def unbroken(tokenize, sixty, tmp_path):
     return contents(tmp_path / "unbroken")
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
+@pytest.mark.quick_compiles
 def test_twenty_kills(sixty, tmp_path):
     options = "tokenize", sixty, "--model", support.small_model("nano"), "--shard-rows", 10
     result = support.python(Path(__file__).with_name("killer.py"), tmp_path, *options)
@@ -44,7 +45,8 @@ def test_twenty_kills(sixty, tmp_path):
         assert contents(folder) == contents(tmp_path / "unbroken")
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
+@pytest.mark.quick_compiles
 def test_twenty_kills_of_an_update(tokenize, sixty, tmp_path):
     model = support.small_model("nano")  # which starts the soonest
     source = shutil.copytree(sixty.parent, tmp_path / "in") / sixty.name
