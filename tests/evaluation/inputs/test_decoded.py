@@ -28,7 +28,8 @@ def segment(folder, start, seconds, name="talk.wav", **fields):
     return {"audio": folder / name, "offset": start, "duration": seconds, **fields}
 
 
-@settings(max_examples=12)
+@pytest.mark.slow
+@settings(max_examples=40)
 @given(
     st.lists(st.tuples(st.integers(0, 90), st.integers(0, 40)), min_size=1, max_size=3),
     st.booleans(),
@@ -76,6 +77,7 @@ def test_pieces_are_cut_from_their_recording_or_their_row(tmp_path, name, start,
         lambda i: {"id": "talk"},  # as in corpora whose pieces share an id
     ],
 )
+@pytest.mark.slow
 def test_many_pieces_of_one_recording_are_saved_and_found_again(tmp_path, fields):
     rows = [segment(tmp_path, i / 4, 0.25, piece_offset=i / 4, **fields(i)) for i in range(16)]
     direct = evaluate(rows, {"f": noisy(0.01)}, metrics="si_sdr", save_audio=tmp_path / "saved")
@@ -86,6 +88,7 @@ def test_many_pieces_of_one_recording_are_saved_and_found_again(tmp_path, fields
     assert set(si_sdrs(rows, tmp_path / "whole")) == {100}
 
 
+@pytest.mark.slow
 def test_a_lossy_recording_is_not_decoded_again_for_each_piece(tmp_path, monkeypatch):
     rows = [segment(tmp_path, i / 4, 0.25) for i in range(16)]
     write(tmp_path / "lossy/talk.ogg", WAVE)

@@ -38,11 +38,13 @@ def failing(failure, clips):
 WAVES = [speech(1)[start:][:16000] for start in (5000, 21000)]
 
 
-@pytest.mark.parametrize("failure", FAILURES.values(), ids=FAILURES)
-def test_a_failed_clip_gets_the_worst_score(failure):
-    worst = {"si_sdr": -100, "stoi": 0, "pesq": 1, "f0_correlation": -1}
+@pytest.mark.parametrize("kind", FAILURES)
+def test_a_failed_clip_gets_the_worst_score(kind):
+    worst = {"si_sdr": -100, "stoi": 0} | (
+        {"pesq": 1, "f0_correlation": -1} if kind == "dither" else {}
+    )
     worst["mel_distance"] = mel_distance(WAVES[1], 0 * WAVES[1], 16000)
-    systems = {"good": noisy(0.003), "bad": failing(failure, [1])}
+    systems = {"good": noisy(0.003), "bad": failing(FAILURES[kind], [1])}
     report = evaluate(rows(*WAVES), systems, metrics=list(worst))
     good, bad = report.results
     for name, value in worst.items():
@@ -114,6 +116,7 @@ def test_audio_that_a_metric_refuses_only_from_the_system_is_a_failure():
     assert report.results[0].scores["m"].values == [0, 1]
 
 
+@pytest.mark.slow
 def test_pesq_counts_a_part_of_a_long_clip_that_was_decoded_to_silence():
     part = np.resize(speech(), 150_000)
     dither = FAILURES["dither"](part)

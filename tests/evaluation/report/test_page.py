@@ -106,6 +106,7 @@ def test_each_clip_has_its_players_and_the_charts_are_valid_xml(tmp_path, bitrat
     assert players == [[True, True, True], [True, False, True]]
 
 
+@pytest.mark.slow
 def test_a_page_with_no_score_has_no_plot_of_scores(tmp_path):
     clips_in(tmp_path / "in", ["a.wav"])
     metrics = [

@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 
 from codeclab import CodeclabError, Codes
-from codeclab.evaluation import Metric, evaluate, plot_clip, plot_codebook_use, plot_quality
+from codeclab.evaluation import (
+    Metric,
+    evaluate,
+    plot_by_codebook,
+    plot_clip,
+    plot_codebook_use,
+    plot_quality,
+)
 from codeclab.formats.provenance import Provenance
 from tests.evaluation.helpers import Digits, clips_in, noisy
 from tests.support import AUDIO
@@ -99,3 +106,13 @@ def test_a_plot_leaves_out_what_has_no_score_or_is_the_same_for_every_system(tmp
     assert (axes.get_xlabel(), len(axes.get_xticks())) == ("", 0)
     with pytest.raises(CodeclabError, match="no score to plot"):
         plot_quality(evaluate(tmp_path, Digits(), metrics=metrics[0]))
+
+
+@pytest.mark.slow
+def test_the_plot_by_codebook_leaves_out_the_same(tmp_path):
+    clips_in(tmp_path, ["a.wav"])
+    scores = {"none": lambda _: np.nan, "same": lambda _: 1, "mean": lambda x: x.codes.mean()}
+    metrics = [Metric(name, score, needs_codes=True) for name, score in scores.items()]
+    for systems, titles in (([Digits()], "same mean"), ([Digits(), Digits(gain=0.5)], "mean")):
+        figure = plot_by_codebook(evaluate(tmp_path, systems, metrics=metrics))
+        assert [axes.get_title().split()[0] for axes in figure.axes] == titles.split()

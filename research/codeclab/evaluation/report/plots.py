@@ -212,7 +212,13 @@ def metrics_with_means(report: ReportData) -> list[str]:
 
 def metrics_by_codebook(report: ReportData) -> list[str]:
     """The metrics that `plot_by_codebook` draws."""
-    return [x for x in report.metrics if any(_has_codebook_scores(r, x) for r in report.results)]
+    lines = {
+        name: [r.score(name).by_codebook for r in report.results if _has_codebook_scores(r, name)]
+        for name in report.metrics
+    }
+    scored = [name for name in report.metrics if lines[name]]
+    same = [x for x in scored if lines[x][1:] and lines[x].count(lines[x][0]) == len(lines[x])]
+    return [name for name in scored if name not in same] or scored
 
 
 def _has_codebook_scores(result: Result, metric: str) -> bool:
@@ -221,6 +227,9 @@ def _has_codebook_scores(result: Result, metric: str) -> bool:
 
 def plot_by_codebook(report: ReportData) -> "Figure":
     """Each metric of codes for each codebook alone, with a line for each tokenizer.
+
+    A metric is left out if it has no score, or the same line for every tokenizer while other
+    metrics' lines differ.
 
     Raises:
         CodeclabError: If no metric of codes has a score.
