@@ -167,13 +167,15 @@ def check_coming_and_going(nodes):
     warnings.simplefilter("always", CodeclabWarning)
     warnings.showwarning = show
     with cluster.join(nodes.address) as joined:
-        joined.check_visible([], writes_to=["out"])
+        Path("log").write_text("a file that grows")
+        joined.check_visible(["log"], writes_to=["out"])
+        Path("log").write_text("a file that grows while the work goes on")
         with joined.workers(lambda: None) as pool:
             assert sorted(pool.map(work, [0, 1], on_report)) == [0, 1]
     assert [messages[1:] for messages in reports.values()] == [[cluster.RESTARTED, "late"]] * 2
     assert said[0].startswith("node blind: does not share out with this machine")
     assert said[1:] == ["ray: no node has 1 CPU(s); waiting for one to join, or for Ctrl-C"]
-    assert os.listdir() == []
+    assert os.listdir() == ["log"]
 
 
 def test_nodes_die_and_join_and_a_late_one_is_checked(nodes):

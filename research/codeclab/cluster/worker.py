@@ -122,9 +122,12 @@ class Worker:
             return None
         if self.stage is Stage.CHECKING:
             self._tokens.close()
-            if answer:
+            if not answer:
+                self._rest()
+            elif self._inputs_have_changed():
+                self._check_files()
+            else:
                 raise NodeRefused(f"{self.node}: {answer}")
-            self._rest()
             return None
         reply: Reply = unpack(answer)
         if reply.is_done:
@@ -194,10 +197,22 @@ class Worker:
                 f"{self.node}: has another version of codeclab than this machine, in {folder}; "
                 f"{cure}"
             )
+        self._check_files()
+
+    def _check_files(self) -> None:
+        assert self.node
+        session = self.session
+        self._inputs = tuple(session.inputs)
         tokens = self._tokens.enter_context(visibility.tokens_in(session.outputs))
-        checks = pack(visibility.Checks(tuple(session.inputs), tokens), "the paths")
+        checks = pack(visibility.Checks(self._inputs, tokens), "the paths")
         cores = self.node.cores_of(self.share)
         self._call(Stage.CHECKING, in_worker.enter, session.context, checks, cores, self.share.gpus)
+
+    def _inputs_have_changed(self) -> bool:
+        """A file that changes on the driver too, such as a log, says nothing about a node."""
+        known = self.session.inputs
+        self.session.inputs = [then for then in known if visibility.look_at([then.path]) == [then]]
+        return tuple(self.session.inputs) != self._inputs
 
 
 def _selecting(node_selector: str | None) -> dict[str, str]:
