@@ -101,6 +101,7 @@ class Worker:
             num_gpus=self.share.gpus,
             label_selector=_selecting(self.node_selector),
             scheduling_strategy="DEFAULT",  # not the placement group of a task that calls us
+            enable_task_events=False,  # Ray would keep a record of every call
         ).remote()
         self.session.workers.add(self)
         self.answer: ObjectRef[Any] | None = self._actor.call.remote(bootstrap.greet)
