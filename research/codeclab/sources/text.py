@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from codeclab.errors import CodeclabError, one_line
+from codeclab.formats.arrays import DEEPEST
 from codeclab.storage.files import check_head, read_error
 from codeclab.storage.locations import Location
 
 LONGEST_ROW = 16 << 20  # characters
-DEEPEST_ROW = 100  # lists and objects within each other; storing a row recurses into them
+
 RECIPES = 'yield the rows from Python, as under "Other layouts" in docs/sources.md'
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")  # Thai, Lao, Japanese and Chinese
 
@@ -86,7 +87,7 @@ def parse_json(text: str, file: str = "") -> Any:
 def parse_row(text: str, file: str = "") -> Any:
     """As `parse_json`, for one row's JSON, which may not be nested too deep to store."""
     value = parse_json(text, file)
-    if len(text) > 2 * DEEPEST_ROW and text.count("[") + text.count("{") > DEEPEST_ROW:
+    if len(text) > 2 * DEEPEST and text.count("[") + text.count("{") > DEEPEST:
         check_depth(value, file)
     return value
 
@@ -94,13 +95,13 @@ def parse_row(text: str, file: str = "") -> Any:
 def check_depth(row: object, file: str = "") -> None:
     if is_too_deep(row):
         where = file and f"{file}: "
-        raise CodeclabError(f"{where}is nested more than {DEEPEST_ROW} deep; flatten that field")
+        raise CodeclabError(f"{where}is nested more than {DEEPEST} deep; flatten that field")
 
 
 def is_too_deep(value: object) -> bool:
-    """Whether lists and dicts lie more than `DEEPEST_ROW` within each other. Does not recurse."""
+    """Whether lists and dicts lie more than `DEEPEST` within each other. Does not recurse."""
     level = [value]
-    for _ in range(DEEPEST_ROW + 1):
+    for _ in range(DEEPEST + 1):
         holders = [item for item in level if isinstance(item, list | tuple | dict)]
         if not holders:
             return False

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from codeclab.formats import corpus_files
+from codeclab.formats.audio.reading import is_audio_name
 from codeclab.storage.locations import Location
 
 AUDIO, TRANSCRIPT, MANIFEST, SHARD = "audio", "transcript", "manifest", "shard"
@@ -26,7 +28,6 @@ _NOT_DATA = re.compile(
     r"|(speakers|chapters|books|speaker-info)\.txt"
     r"|.*\.(info|live_chat)\.json$"  # what yt-dlp knows about a download
 )
-_CORPUS_FILE = re.compile(r"(corpus|manifest)\.json|.+/part-\d+\.\w+")
 _MOST_NOTED = 30  # of each kind; an error needs only a few examples
 
 
@@ -62,9 +63,11 @@ def walk_source(folder: Location) -> Iterator[tuple[str, dict[str, int]]]:
     """As `Location.walk`, without the files of any corpus that was written into the folder."""
     corpora: list[str] = []
     for prefix, sizes in folder.walk():
-        if "corpus.json" in sizes:
+        if corpus_files.PLAN in sizes:
             corpora.append(prefix)
-        for root in filter(prefix.startswith, corpora):
-            inner = prefix.removeprefix(root)
-            sizes = {n: size for n, size in sizes.items() if not _CORPUS_FILE.fullmatch(inner + n)}
+            sizes = {name: size for name, size in sizes.items() if name not in corpus_files.FILES}
+        inner = (prefix.removeprefix(root) for root in corpora if prefix.startswith(root))
+        if any(path.partition("/")[0] in corpus_files.FOLDERS for path in inner):
+            # A corpus begins only where those folders are empty, but a user may add audio later.
+            sizes = {name: size for name, size in sizes.items() if is_audio_name(name)}
         yield prefix, sizes

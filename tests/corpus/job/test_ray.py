@@ -63,7 +63,7 @@ def check_a_killed_node(nodes):
             wait_until(lambda: Path("a-1").exists() and Path("b-1").exists())
             if node == "a" and len(calls) == 3:
                 nodes.kill_node("a")
-            wait_until(Path("a-3").exists)
+            wait_until(lambda: node == "a" or Path("a-3").exists())
         return audio[::-1], row | {"words": row["text"].split()}
 
     options = {"shard_rows": 2, "transform": transform, "progress": False, "workers": 1}

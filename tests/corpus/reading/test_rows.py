@@ -83,6 +83,17 @@ def test_a_file_with_its_stamp_is_not_hashed_again(clips, tmp_path, monkeypatch)
     assert len(run(tmp_path / "second", tmp_path / "third")) == 12
 
 
+def test_audio_named_like_a_shard_is_audio(tmp_path):
+    (tmp_path / "book" / "one").mkdir(parents=True)
+    spoken(tmp_path / "book" / "one", "part-01.wav")
+    assert len(run(tmp_path / "book", tmp_path / "book")) == 1
+    assert run(tmp_path / "book", tmp_path / "other", trim=True).column("audio") == [
+        "one/part-01.wav"
+    ]
+    (tmp_path / "book" / "one" / "part-01.wav").rename(tmp_path / "book" / "one" / "part-02.wav")
+    assert run(tmp_path / "book", tmp_path / "new").column("audio") == ["one/part-02.wav"]
+
+
 def test_the_channels_of_a_call_lie_on_one_side(tmp_path):
     for call in range(4):
         soundfile.write(tmp_path / f"{call}.wav", np.stack([wave(call), wave(call + 4)], 1), RATE)
@@ -120,6 +131,20 @@ def test_a_loader_state_is_not_taken_for_other_codes_of_equal_lengths_and_texts(
     clips.add(0, seed=30)
     with pytest.raises(CodeclabError, match="other data"):
         build_dataloader(run(clips.manifest, tmp_path / "b"), 2)[0].set_state(state)
+
+
+def test_another_reading_of_word_times_is_another_preparation(tmp_path):
+    rows = [
+        {"audio": spoken(tmp_path), "text": "a b", "words": [["a", [0.5, 0.9]], ["b", [1.4, 1.6]]]}
+    ]
+    run(rows, tmp_path / "out", max_seconds=1.5)
+    assert (
+        run(rows, tmp_path / "out", max_seconds=1.5, word_times_from="segment").summary.written == 0
+    )
+    with pytest.raises(CodeclabError, match=r"--drop-times.*--update"):
+        run(rows, tmp_path / "out", max_seconds=1.5, drop_times="words")
+    updated = run(rows, tmp_path / "out", max_seconds=1.5, drop_times="words", update=True)
+    assert plain(updated) == plain(run(rows, tmp_path / "new", max_seconds=1.5, drop_times="words"))
 
 
 def test_names_and_numbers_are_exported_as_text(tmp_path):

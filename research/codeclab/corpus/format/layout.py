@@ -3,23 +3,23 @@
 import collections
 import re
 
+from codeclab.formats import corpus_files
 from codeclab.storage.locations import Location
 
-PLAN_FILE = "corpus.json"
-DATA = "data"
-FAILURES = "failures"
-UNFINISHED = "_unfinished"
-INDEX = "_index"
-STAMPS = "_stamps"
-KINDS = (DATA, FAILURES, UNFINISHED, INDEX, STAMPS)
-UPDATES = "_update"
-DATASETS_CONFIG = ".huggingface.yaml"
-LATENTS = "latents"
-MANIFEST_FILE = "manifest.json"
-
-# All that a corpus consists of. A file is ours if it lies here, whatever its name.
-FOLDERS = (*KINDS, UPDATES, LATENTS)
-FILES = (PLAN_FILE, MANIFEST_FILE, DATASETS_CONFIG)
+PLAN_FILE, MANIFEST_FILE = corpus_files.PLAN, corpus_files.MANIFEST
+DATASETS_CONFIG, LATENTS, UPDATES = (
+    corpus_files.DATASETS_CONFIG,
+    corpus_files.LATENTS,
+    corpus_files.UPDATES,
+)
+# The folders that have a file for each shard.
+KINDS = DATA, FAILURES, UNFINISHED, INDEX, STAMPS = (
+    corpus_files.DATA,
+    corpus_files.FAILURES,
+    corpus_files.UNFINISHED,
+    corpus_files.INDEX,
+    corpus_files.STAMPS,
+)
 
 _SUFFIXES = {
     DATA: "parquet",

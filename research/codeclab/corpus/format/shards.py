@@ -52,7 +52,7 @@ class Footer:
     # From version 4:
     schema: str | None = None  # the `schema_digest` of the file's columns
     needed: str | None = None  # the fields that its prepared rows need, as `schema_to_text` gives
-    rules: int = 0  # the version of our rules for cutting, trimming and gain that made its rows
+    rules: str = ""  # by which its rows were cut, trimmed and levelled; see `Preparation.rules`
     transform_version: str | None = None
 
     @property
@@ -271,7 +271,7 @@ class Content(NamedTuple):
     records: np.ndarray
     failures: Sequence[Failure] = ()
     row_audio: Sequence[RowAudio] | None = None  # None if the rows were not prepared
-    rules: int = 0
+    rules: str = ""
     transform_version: str | None = None
 
 

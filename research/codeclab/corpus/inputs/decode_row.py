@@ -71,7 +71,7 @@ def row_hash(row: Row) -> int:
 def is_prepared(reader: Reader, request: Request) -> bool:
     """Whether a row's codes may be of anything but its source row's audio as it is."""
     how = request.rules.preparation
-    return how.follows_our_rules or bool(how.transform) or isinstance(reader, CorpusReader)
+    return bool(how.rules(reader.options) or how.transform) or isinstance(reader, CorpusReader)
 
 
 def depends_on_fields(reader: Reader, request: Request) -> bool:

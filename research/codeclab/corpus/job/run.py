@@ -52,6 +52,7 @@ class Run:
             rows,
             matches,
             is_prepared=decode_row.is_prepared(self.listing.source.reader, request),
+            rules=self.settings.preparation.rules(self.listing.source.options),
             transform_version=self.settings.preparation.transform_version,
         )
 

@@ -216,7 +216,7 @@ def _changed_stamps(target: Target, matches: Matches) -> dict[Location, bytes]:
 def _another_parts_shard(run: Run, plan: Plan) -> list[_ToWrite]:
     """A part that has finished no shard yet must prepare its rows as the other parts did."""
     how, found = run.settings.preparation, list[_ToWrite]()
-    if run.settings.update or not (how.transform or how.follows_our_rules):
+    if run.settings.update or not (how.transform or how.rules(run.listing.source.options)):
         return found
     if (stored := Plan.load(run.folder)).has_same_rows(plan):
         matcher = Matcher(plan, run.folder, ExistingCodes([]), run.settings, run.pool)

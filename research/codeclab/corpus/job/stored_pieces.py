@@ -97,9 +97,9 @@ def recheck(task: ShardTask, match: Match, stored: Sequence[StoredPiece], row: D
             "be, say so with transform_version='v1'"
         )
     raise CodeclabError(
-        f"{task.folder}: was prepared by earlier rules for cutting, trimming and gain, and today's "
-        f"give other rows ({place}: {cause}); pass --update to prepare it again, or choose another "
-        "output"
+        f"{task.folder}: was prepared by earlier rules for cutting, trimming and gain, or with "
+        f"another --word-times-from or --drop-times, and this run gives other rows ({place}: "
+        f"{cause}); pass --update to prepare it again, or choose another output"
     )
 
 

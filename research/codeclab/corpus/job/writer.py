@@ -25,7 +25,7 @@ from codeclab.corpus.inputs.stored_audio import CorpusReader
 from codeclab.corpus.job.encoding import BatchEncoder, EncodedPiece, EncodedRow, RowToEncode
 from codeclab.corpus.job.progress import Reporter
 from codeclab.corpus.job.stored_pieces import StoredPieces, fields_to_store, recheck
-from codeclab.corpus.preparation.options import RULES_VERSION, Fields
+from codeclab.corpus.preparation.options import Fields
 from codeclab.corpus.update.shard_task import Action, Match, ShardResult, ShardTask
 from codeclab.errors import unless_bad_input
 from codeclab.tokenizer.codec import Codec
@@ -55,7 +55,7 @@ class _Finished(NamedTuple):
     match: Match  # whose record and stamp are complete
     rows: list[StoredRow]
     audio: list[RowAudio | None]
-    rules: int = RULES_VERSION
+    rules: str
 
 
 class _ShardWriter:
@@ -92,7 +92,12 @@ class _ShardWriter:
             own = {name: stored[name] for name in OWN_COLUMNS if name in stored}
             rows.append((stored if fields is None else fields | own) | {ROW: match.row})
         audio = [self._addressed(piece.audio, match) for piece in pieces]
-        return _Finished(match, rows, audio, match.shard.footer.rules)
+        return _Finished(
+            match,
+            rows,
+            audio,
+            self._task.rules if match.action == Action.RECHECK else match.shard.footer.rules,
+        )
 
     def _fields_now(self, number: int) -> Fields | None:
         """None where the stored ones must serve: a piece has its own, and a sidecar may be gone."""
@@ -155,7 +160,7 @@ class _ShardWriter:
         fields = seen.fields or self._task.source.row(row.number).fields
         rows = [self._stored_row(piece, fields, row.number) for piece in row.pieces]
         audio = [self._addressed(piece.row_audio(), match) for piece, _, _ in row.pieces]
-        self._finished[row.number] = _Finished(match, rows, audio)
+        self._finished[row.number] = _Finished(match, rows, audio, self._task.rules)
 
         self._counts["prepared_again" if row.is_all_kept else "encoded"] += 1
         self._counts["lost_texts"] += sum(piece.lost_text for piece, _, _ in row.pieces)
@@ -191,7 +196,8 @@ class _ShardWriter:
             _present([audio for row in finished for audio in row.audio])
             if task.is_prepared
             else None,
-            min((row.rules for row in finished), default=RULES_VERSION) if task.is_prepared else 0,
+            # Rows that were kept from other rules leave the shard to be rechecked.
+            next((row.rules for row in finished if row.rules != task.rules), task.rules),
             task.transform_version,
         )
         stamps = np.array([(match.stamp, match.audio) for match in matches if match.stamp], STAMP)

@@ -9,10 +9,11 @@ import numpy as np
 
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError
+from codeclab.sources.options import SourceOptions, split_names
 
 # Raise it when the rules for cutting, trimming or gain change. Rows that older rules made are
 # then prepared again and compared, so that no corpus mixes the two.
-RULES_VERSION = 1
+RULES_VERSION = "1"
 
 Fields = dict[str, object]
 Transform = Callable[[np.ndarray, Fields], np.ndarray | tuple[np.ndarray, Fields] | None]
@@ -48,10 +49,12 @@ class Preparation:
                 f"transform_version is {brief(version)}; give text, such as 'v1', with a transform"
             )
 
-    @property
-    def follows_our_rules(self) -> bool:
-        """Whether the result depends on `RULES_VERSION`."""
-        return self.shortens or self.loudness is not None
+    def rules(self, options: SourceOptions) -> str:
+        """What decides the pieces beside these settings and a transform; empty if nothing."""
+        if not self.shortens:
+            return "" if self.loudness is None else RULES_VERSION
+        dropped = ",".join(split_names(options.drop_times or ()))
+        return " ".join([RULES_VERSION, options.word_times_from or "", dropped]).strip()
 
     @property
     def shortens(self) -> bool:

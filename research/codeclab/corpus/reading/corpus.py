@@ -15,7 +15,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from codeclab.checks import brief, whole_number
-from codeclab.corpus.format import column_types, columns, layout
+from codeclab.corpus.format import column_types, columns
 from codeclab.corpus.format.layout import PLAN_FILE, present
 from codeclab.corpus.format.own_columns import (
     CODE_COLUMNS,
@@ -35,7 +35,7 @@ from codeclab.formats.audio.reading import is_audio_name
 from codeclab.formats.provenance import Provenance
 from codeclab.sources.api import Speech
 from codeclab.sources.base import Source, SourceOptions
-from codeclab.sources.unused import MANIFEST, SHARD, kind_of
+from codeclab.sources.unused import MANIFEST, SHARD, kind_of, walk_source
 from codeclab.storage.files import PathLike
 from codeclab.storage.locations import Location
 
@@ -70,10 +70,7 @@ def opened_if_corpus(speech: Speech) -> Speech:
     folder = Location.of(path)
     if not (folder.is_dir() and (folder / PLAN_FILE).is_file() and present(folder)):
         return speech
-    theirs = (
-        files for inner, files in folder.walk() if inner.partition("/")[0] not in layout.FOLDERS
-    )
-    names = (name for files in theirs for name in files if name not in layout.FILES)
+    names = (name for _, sizes in walk_source(folder) for name in sizes)
     if any(is_audio_name(name) or kind_of(name) in (SHARD, MANIFEST) for name in names):
         return speech
     return open_corpus(path)

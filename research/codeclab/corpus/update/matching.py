@@ -17,7 +17,7 @@ the run is an update.
 | is that of a stored row              | from other fields, or with fewer   | prepared again       |
 |                                      | of our columns                     |                      |
 | is that of a stored row              | by a transform that nobody vouches | rechecked; an update |
-|                                      | for, or by our older rules         | prepares it again    |
+|                                      | for, or by other rules             | prepares it again    |
 """
 
 import dataclasses
@@ -34,7 +34,7 @@ from codeclab.corpus.inputs import decode_row
 from codeclab.corpus.inputs.decode_row import DecodedRow, Seen
 from codeclab.corpus.inputs.prefetch import RowsToRead, batches
 from codeclab.corpus.inputs.settings import Settings
-from codeclab.corpus.preparation.options import RULES_VERSION, Preparation
+from codeclab.corpus.preparation.options import Preparation
 from codeclab.corpus.update.existing import ExistingCodes, ShardRecords, Stored
 from codeclab.corpus.update.shard_task import Action, Match, Matches, SourceRows, Target
 from codeclab.errors import CodeclabError, warn
@@ -80,10 +80,6 @@ class FirstLook(NamedTuple):
     existing: Sequence[ExistingCodes]
     known: Mapping[int, Hashed]
     in_doubt: HashTask
-
-
-def has_older_rules(footer: Footer, how: Preparation) -> bool:
-    return how.follows_our_rules and footer.rules != RULES_VERSION
 
 
 def is_vouched_for(footer: Footer, how: Preparation) -> bool:
@@ -241,7 +237,7 @@ class Matcher:
             return Action.PREPARE_AGAIN
         if not stored.shard.own_columns.issuperset(self._plan.own_columns):
             return Action.PREPARE_AGAIN
-        if is_vouched_for(footer, how) and not has_older_rules(footer, how):
+        if is_vouched_for(footer, how) and footer.rules == how.rules(rows.reader.options):
             return Action.KEEP
         # Saved work on a shard that never was finished is simply done again.
         if self._settings.update or not (is_same_row and stored.shard.is_finished):

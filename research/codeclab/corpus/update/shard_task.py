@@ -141,6 +141,7 @@ class ShardTask:
     matches: Matches | None = None  # None if every row is to be encoded
     is_window: bool = False
     is_prepared: bool = False  # as `decode_row.is_prepared` says
+    rules: str = ""
     transform_version: str | None = None
 
     def all_matches(self) -> list[Match]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from codeclab.ahead import in_parallel
 from codeclab.errors import CodeclabError, one_line, unless_bad_input
+from codeclab.formats.arrays import DEEPEST
 from codeclab.sources import text
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.paths import Folder
@@ -155,7 +156,7 @@ class TarShards(Source):
         if not extension.lower().endswith("json"):
             return {extension: data.decode(self.options.encoding or "utf-8-sig").rstrip("\r\n")}
         value = json.loads(data)
-        if data.count(b"[") + data.count(b"{") > text.DEEPEST_ROW:
+        if data.count(b"[") + data.count(b"{") > DEEPEST:
             text.check_depth(value, member.name)
         return value if isinstance(value, dict) else {extension: value}
 
