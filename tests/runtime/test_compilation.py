@@ -1,10 +1,12 @@
 import json
 import os
-import time
-import zlib
+import types
 
+import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
+from codeclab.runtime import mesh
 from tests import support
 
 COUNT_COMPILATIONS = """
@@ -56,34 +58,51 @@ def test_a_cache_of_the_user_is_left_alone(tiny_folder, tmp_path):
     assert support.python("-c", script, tiny_folder, env=environment).out == f"{tmp_path} 1.0\n"
 
 
+COMPILE_TWO = """
+import sys, jax
+from codeclab.runtime.compile_cache import enable_compile_cache
+
+written = []
+sys.addaudithook(lambda name, x: name == "open" and "w" in str(x[1]) and written.append(x[0]))
+enable_compile_cache()
+jax.jit(lambda x: x + 1)(1), jax.jit(lambda x: x * 2)(1)
+in_place = [path for path in written if str(path).endswith("-cache")]
+print(jax.config.jax_persistent_cache_enable_xla_caches, in_place)
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.quick_compiles
-def test_the_cache_is_tidied_but_sound_entries_stay(tmp_path):
+def test_entries_are_written_whole_and_damaged_or_old_ones_go(tmp_path):
     def compile_and_list():
-        script = (
-            "import jax; from codeclab.runtime.compile_cache import enable_compile_cache; "
-            "enable_compile_cache(); jax.jit(lambda x: x + 1)(1); jax.jit(lambda x: x * 2)(1); "
-            "print(jax.config.jax_persistent_cache_enable_xla_caches)"
-        )
-        result = support.python("-c", script, env=os.environ | {"CODECLAB_CACHE": str(tmp_path)})
-        assert result == (0, "none\n", "")
-        return sorted(tmp_path.glob("programs/*-cache"))
+        environment = os.environ | {"CODECLAB_CACHE": str(tmp_path)}
+        assert support.python("-c", COMPILE_TWO, env=environment) == (0, "none []\n", "")
+        return sorted(tmp_path.glob("programs/*"))
 
     cut, sound = compile_and_list()
     half = cut.stat().st_size // 2
     os.truncate(cut, half)
-    foreign, growing, oldest = (sound.with_name(f"{name}-cache") for name in "xyz")
-    # Of an environment in which JAX has the other of its two compressors.
-    zstd = b"\x28\xb5\x2f\xfd\x20\x01\x09\x00\x00a"
-    foreign.write_bytes(zlib.compress(b"a") if sound.read_bytes()[:4] == zstd[:4] else zstd)
-    growing.write_bytes(cut.read_bytes())
-    oldest.write_bytes(foreign.read_bytes())
+    oldest = sound.with_name("x-cache")
+    oldest.touch()
     os.truncate(oldest, 2 << 30)  # takes no space on the disk
-    earlier = int(time.time()) - 3600
-    for path in (cut, sound, foreign):
-        os.utime(path, (earlier, earlier))
-    for path in (oldest, *tmp_path.glob("programs/checked*")):
-        os.utime(path, (1, 1))
-    assert compile_and_list() == [cut, sound, foreign, growing]
+    os.utime(oldest, (1, 1))
+    os.utime(sound, (1000, 1000))
+    assert compile_and_list() == [cut, sound]
     assert cut.stat().st_size > half
-    assert sound.stat().st_mtime == earlier
+    assert sound.stat().st_mtime == 1000
+
+
+@pytest.mark.parametrize(
+    ("platform", "chips", "is_cached"),
+    [("tpu", [0, 1], True), ("gpu", [1], True), ("tpu", [1], False)],
+)
+def test_tpu_chips_without_the_first_get_no_cached_programs(
+    monkeypatch, platform, chips, is_cached
+):
+    monkeypatch.setattr(mesh, "Mesh", lambda *_, **__: None)
+    try:
+        mesh.arrange([types.SimpleNamespace(platform=platform, id=chip) for chip in chips])
+        assert jax.config.jax_enable_compilation_cache == is_cached
+    finally:
+        jax.config.update("jax_enable_compilation_cache", True)
+        compilation_cache.reset_cache()

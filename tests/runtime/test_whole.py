@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ import codeclab
 from codeclab import CodeclabError, Tokenizer, models, testing
 from codeclab.layers.task import WHOLE_SIZES, Task
 from codeclab.runtime import engine, whole
+from codeclab.runtime.mesh import make_mesh
 from experiments import own_model, plain_model
 from tests import support
 
@@ -152,3 +154,47 @@ def test_a_random_decoder_at_another_rate_with_levels(speech, tmp_path):
         tok.encode(speech[:3000], 16000, num_codebooks=1)
     with pytest.raises(CodeclabError, match="not by slicing"):
         tok.decode(codes[:, :2])
+
+
+class WholeWithAState(own_model.Encoder):
+    encoding = models.BaseEncoder.encoding
+
+
+@pytest.mark.slow
+@pytest.mark.quick_compiles
+def test_a_causal_model_that_runs_whole_starts_each_clip_afresh(speech):
+    tok = registered(WholeWithAState)
+    full_row, long = speech[9000:][: 64 * 320], np.resize(speech, 800 * 320)
+    alone = tok.encode(full_row, 16000)
+    for codes in tok.encode_batch([full_row] * 3, 16000):
+        np.testing.assert_array_equal(codes, alone)
+    assert len(tok.encode(long, 16000)) == 800
+
+
+@pytest.mark.parametrize("on_accelerator", [False, True])
+def test_a_clip_that_does_not_fit_the_memory_fails_alone(monkeypatch, on_accelerator):
+    """A row of 8 frames fits beside others, one of 12 only alone, and one of 16 not at all."""
+    task, step = Task(same, (8,), whole=True), engine.Runner.step
+
+    def limited(self, chunk):
+        if chunk.size > 8 and chunk.filled.size > 12:
+            raise ValueError("RESOURCE_EXHAUSTED: Out of memory")
+        return step(self, chunk)
+
+    monkeypatch.setattr(engine.Runner, "step", limited)
+    if on_accelerator:
+        monkeypatch.setattr(engine, "layout", lambda task, *_: engine.BatchShape(2, task.sizes))
+    clips = [np.full((n, 1), i, np.float32) for i, n in enumerate([3, 12, 16, 11, 5])]
+    failed = []
+    pieces = engine.run_clips(
+        nnx.Module(), task, make_mesh(1), [[x] for x in clips], 5, ["same"], failed.append
+    )
+    found = {index: arrays["same"] for index, _, arrays in engine.whole_clips(pieces)}
+    assert [span.clip for span in failed] == [2]
+    assert sorted(found) == [0, 1, 3, 4]
+    for index, values in found.items():
+        np.testing.assert_array_equal(values, clips[index])
+
+
+def same(module, state, x, axis):
+    return state, {"same": x.values}

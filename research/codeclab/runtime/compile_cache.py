@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from codeclab.storage.files import cache_dir
+from codeclab.storage.files import atomic_write, cache_dir
 
 _MOST_BYTES = 2 << 30
-_WRITING_SECONDS = 60  # a younger entry may still be growing, in another process
 
 
 def enable_compile_cache() -> None:
@@ -24,10 +23,9 @@ def enable_compile_cache() -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):  # no home, or a read-only one, as in many containers
         return
-    if os.access(folder, os.W_OK):
-        with contextlib.suppress(OSError, ImportError):  # tidying must not stop a load
+    if os.access(folder, os.W_OK) and _use_whole_files(folder):
+        with contextlib.suppress(OSError):  # tidying must not stop a load
             _remove_oldest(folder)
-            _remove_cut_off(folder)
         config.update("jax_compilation_cache_dir", str(folder))
         config.update("jax_persistent_cache_min_compile_time_secs", 0)
         config.update("jax_persistent_cache_min_entry_size_bytes", -1)
@@ -38,9 +36,20 @@ def enable_compile_cache() -> None:
         compilation_cache.reset_cache()  # JAX settles on having no cache at its first compilation
 
 
+def disable_cache_if_unsafe_on(devices: Sequence[jax.Device]) -> None:
+    """Call before compiling for these devices. It may switch off the process's cache for good.
+
+    A cached program can halt a TPU if its chips do not include chip 0 (jax-ml/jax, issue 38004).
+    """
+    is_unsafe = all(device.platform == "tpu" and device.id != 0 for device in devices)
+    if is_unsafe and jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
+
+
 def _remove_oldest(folder: Path) -> None:
     """JAX's own size limit needs a file lock, which some shared file systems lack."""
-    entries = [(entry.stat(), entry) for entry in folder.glob("*-cache")]
+    entries = [(entry.stat(), entry) for entry in folder.iterdir() if entry.is_file()]
     total = 0
     for status, entry in sorted(entries, key=lambda pair: -max(pair[0].st_atime, pair[0].st_mtime)):
         total += status.st_size
@@ -48,27 +57,45 @@ def _remove_oldest(folder: Path) -> None:
             entry.unlink(missing_ok=True)
 
 
-def _remove_cut_off(folder: Path) -> None:
-    """JAX writes entries in place, so a kill or a full disk can cut one off.
+class _WholeFiles:
+    """JAX's cache files, each written under another name and then renamed.
 
-    JAX would warn of that entry for ever, and never replace it. Each entry is checked once.
+    JAX writes in place. All GPUs of one kind share a key, so threads and Slurm tasks would write
+    one file at once and read each other's halves.
     """
-    from jax._src.compilation_cache import compress_executable, decompress_executable
 
-    # JAX uses zstd or zlib, as installed. Other environments' entries are for those to check.
-    first_byte = compress_executable(b"")[:1]
-    mark = folder / f"checked-{first_byte.hex()}"
-    since = mark.stat().st_mtime if mark.exists() else 0
-    until = time.time() - _WRITING_SECONDS
-    for entry in folder.glob("*-cache"):
-        if not since <= entry.stat().st_mtime < until:
-            continue
-        content = entry.read_bytes()
+    def __init__(self, folder: Path) -> None:
+        self._path = folder  # JAX reads this attribute
+
+    def get(self, key: str) -> bytes | None:
+        """A damaged entry counts as absent, and so is replaced."""
+        from jax._src.compilation_cache import decompress_executable
+
         try:
-            keep = content[:1] not in (first_byte, b"") or bool(decompress_executable(content))
-        except Exception:  # that of zlib or of zstd
-            keep = False
-        if not keep:
-            entry.unlink(missing_ok=True)
-    mark.touch()
-    os.utime(mark, (until, until))
+            content = (self._path / f"{key}-cache").read_bytes()
+            return content if decompress_executable(content) else None
+        except Exception:  # an OSError, or that of zlib or of zstd
+            return None
+
+    def put(self, key: str, value: bytes) -> None:
+        with atomic_write(self._path / f"{key}-cache") as file:
+            file.write(value)
+
+
+def _use_whole_files(folder: Path) -> bool:
+    """Have JAX open `folder`, and no other cache, as `_WholeFiles`. Returns whether it could.
+
+    JAX has no public way to do this. With a release that lacks this one, we go without a cache.
+    """
+    try:
+        from jax._src import compilation_cache as internals
+
+        usual, _ = internals.get_file_cache, internals.decompress_executable
+    except (ImportError, AttributeError):
+        return False
+
+    def get_file_cache(path: str) -> object:
+        return (_WholeFiles(folder), path) if path == str(folder) else usual(path)
+
+    internals.get_file_cache = get_file_cache  # type: ignore[assignment]
+    return True

@@ -1,9 +1,10 @@
 """A task's step, driven over the chunks of many clips."""
 
 import collections
+import contextlib
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from codeclab.layers.task import Outputs, State, Streams, Task
 from codeclab.runtime import memory, whole
 from codeclab.runtime.forks import refuse_if_forked
 from codeclab.runtime.mesh import DATA, on_cpu
+from codeclab.runtime.out_of_memory import ran_out
 from codeclab.runtime.programs import first_capacity, full_capacity, programs_and_weights
 from codeclab.runtime.tape import Chunk, Clip, Span, pack, row_of
 
@@ -64,6 +66,9 @@ class Runner:
         return outputs
 
     def _make_room(self, chunk: Chunk) -> None:
+        if self._has_state and self._task.whole:  # each chunk holds other clips, from their start
+            self.state = self.programs.init(self.weights, len(chunk.values), 0)
+            return
         needed = min(chunk.past, self._task.past) + chunk.size
         if not self._has_state or needed <= self._capacity:
             return
@@ -82,14 +87,16 @@ def split(chunk: Chunk, outputs: Outputs, names: Sequence[str]) -> Iterator[tupl
         yield span, {name: array[span.row, span.frames].copy() for name, array in arrays.items()}
 
 
-class Layout(NamedTuple):
+class BatchShape(NamedTuple):
+    """The rows and chunk sizes of a run, and how its steps overlap."""
+
     rows: int
     sizes: tuple[int, ...]
     apart: bool = False  # each row is a computation of its own
     in_halves: bool = False  # each half of the task's step is
 
 
-def layout(task: Task, mesh: Mesh, clips: int) -> Layout:
+def layout(task: Task, mesh: Mesh, clips: int) -> BatchShape:
     """How to run that many clips, if memory allows.
 
     A CPU's cores wait for each other between operations, and a second computation fills those
@@ -98,38 +105,40 @@ def layout(task: Task, mesh: Mesh, clips: int) -> Layout:
     if not on_cpu(mesh):
         return accelerator_layout(task, mesh, clips)
     if mesh.size > 1:
-        return Layout(mesh.shape[DATA], task.sizes)
-    return Layout(2, task.sizes, apart=True) if clips > 1 else Layout(1, task.sizes, in_halves=True)
+        return BatchShape(mesh.shape[DATA], task.sizes)
+    return (
+        BatchShape(2, task.sizes, apart=True)
+        if clips > 1
+        else BatchShape(1, task.sizes, in_halves=True)
+    )
 
 
-def accelerator_layout(task: Task, mesh: Mesh, clips: int) -> Layout:
+def accelerator_layout(task: Task, mesh: Mesh, clips: int) -> BatchShape:
     """An accelerator needs several rows to be busy, if there are the clips to fill them."""
     devices = mesh.shape[DATA]
     # Each size is a program to compile. One short one keeps the padding at the tapes' end small.
     sizes = tuple(sorted({task.sizes[len(task.sizes) // 2], task.sizes[-1]}))
     for rows in ACCELERATOR_ROWS:
         if clips >= _CLIPS_A_TAPE * rows * devices:
-            return Layout(rows * devices, sizes)
-    return Layout(devices, task.sizes)
+            return BatchShape(rows * devices, sizes)
+    return BatchShape(devices, task.sizes)
 
 
 def _turns(
-    clips: Iterable[Clip], task: Task, mesh: Mesh, layout: Layout
+    clips: Iterable[Clip], task: Task, mesh: Mesh, shape: BatchShape
 ) -> Iterator[tuple[int, Chunk]]:
     """Each chunk, after the number of the computation that it belongs to."""
     if task.whole:
-        devices, turns = mesh.shape[DATA], layout.rows if layout.apart else 1
+        devices, turns = mesh.shape[DATA], shape.rows if shape.apart else 1
 
         def rows_of(frames: int) -> int:
-            most = layout.rows // turns // devices
+            most = shape.rows // turns // devices
             return devices * min(max(WHOLE_FRAMES // frames, 1), most)
 
         yield from zip(itertools.cycle(range(turns)), whole.pack(clips, task, rows_of))
         return
-    for chunk in pack(clips, task, layout.rows, layout.sizes):
-        parts = (
-            [row_of(chunk, row, task) for row in range(layout.rows)] if layout.apart else [chunk]
-        )
+    for chunk in pack(clips, task, shape.rows, shape.sizes):
+        parts = [row_of(chunk, row, task) for row in range(shape.rows)] if shape.apart else [chunk]
         yield from ((turn, part) for turn, part in enumerate(parts) if part.spans)
 
 
@@ -140,18 +149,23 @@ def run_clips(
     clips: Iterable[Clip],
     count: int,
     names: Sequence[str],
+    too_long: Callable[[Span], None] | None = None,
 ) -> Iterator[tuple[Span, Arrays]]:
-    """The named outputs of about `count` clips, piece by piece. Reading overlaps computing."""
+    """The named outputs of about `count` clips, piece by piece. Reading overlaps computing.
+
+    If a task must see each clip whole, a long clip may not fit the memory. `too_long` is then told
+    of it, and the others go on.
+    """
     wanted = layout(task, mesh, count)
 
     def run(rows: int, clips: Iterable[Clip]) -> Iterator[tuple[Span, Arrays]]:
-        return _run(module, task, mesh, clips, wanted._replace(rows=rows), names)
+        return _run(module, task, mesh, clips, wanted._replace(rows=rows), names, too_long)
 
-    if wanted.apart or wanted.rows == mesh.shape[DATA]:
-        return memory.explained(run(wanted.rows, clips), mesh)
-    return memory.explained(
-        memory.in_rows_that_fit(run, clips, wanted.rows, module, task, mesh), mesh
-    )
+    with memory.explained_on(mesh):
+        if wanted.apart or wanted.rows == mesh.shape[DATA]:
+            yield from run(wanted.rows, clips)
+        else:
+            yield from memory.in_rows_that_fit(run, clips, wanted.rows, module, task, mesh)
 
 
 def _run(
@@ -159,25 +173,53 @@ def _run(
     task: Task,
     mesh: Mesh,
     clips: Iterable[Clip],
-    layout: Layout,
+    shape: BatchShape,
     names: Sequence[str],
+    too_long: Callable[[Span], None] | None,
 ) -> Iterator[tuple[Span, Arrays]]:
-    started: collections.deque[tuple[Chunk, Outputs]] = collections.deque()
+    @contextlib.contextmanager
+    def unless_too_long(chunk: Chunk) -> Iterator[None]:
+        """Leave the block if memory runs out, and the length of the chunk's clips may be why."""
+        try:
+            yield
+        except Exception as error:
+            is_long = chunk.size > task.sizes[-1] and not task.windows
+            if not (too_long and is_long and ran_out(error)):
+                raise
+
+    def finish(chunk: Chunk, outputs: Outputs | None) -> Iterable[tuple[Span, Arrays]]:
+        if outputs is not None:
+            with unless_too_long(chunk):
+                return list(split(chunk, outputs, names))
+        return singly(chunk)
+
+    def singly(chunk: Chunk) -> Iterator[tuple[Span, Arrays]]:
+        """A clip fails only if it does not fit with a device to itself."""
+        assert too_long
+        for part in whole.in_parts(chunk, mesh.shape[DATA]):
+            with unless_too_long(part):
+                yield from list(split(part, fresh.step(part), names))
+                continue
+            for span in part.spans:
+                too_long(span)
+
+    started: collections.deque[tuple[Chunk, Outputs | None]] = collections.deque()
     # JAX runs one thread's computations in turn, so a second row's, or a lone clip's second
     # halves, start from another thread.
     with ThreadPoolExecutor(1) as other:
-        fresh = Runner(module, task, mesh, helper=other if layout.in_halves else None)
-        runners = [copy.copy(fresh) for _ in range(layout.rows if layout.apart else 1)]
-        for turn, chunk in _turns(clips, task, mesh, layout):
-            step = runners[turn].step
-            outputs = other.submit(step, chunk).result() if turn else step(chunk)
-            for name in names:
-                outputs[name].copy_to_host_async()
+        fresh = Runner(module, task, mesh, helper=other if shape.in_halves else None)
+        runners = [copy.copy(fresh) for _ in range(shape.rows if shape.apart else 1)]
+        for turn, chunk in _turns(clips, task, mesh, shape):
+            step, outputs = runners[turn].step, None
+            with unless_too_long(chunk):
+                outputs = other.submit(step, chunk).result() if turn else step(chunk)
+                for name in names:
+                    outputs[name].copy_to_host_async()
             started.append((chunk, outputs))
             while len(started) > _STEPS_AHEAD:
-                yield from split(*started.popleft(), names)
-    while started:
-        yield from split(*started.popleft(), names)
+                yield from finish(*started.popleft())
+        while started:
+            yield from finish(*started.popleft())
 
 
 def whole_clips(pieces: Iterable[tuple[Span, Arrays]]) -> Iterator[tuple[int, int, Arrays]]:

@@ -7,14 +7,15 @@ so a run that finds too little in its first steps starts again with half the row
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from codeclab.errors import CodeclabError
 from codeclab.layers.task import Task
+from codeclab.runtime import out_of_memory
 from codeclab.runtime.mesh import DATA
 from codeclab.runtime.programs import bytes_needed
 from codeclab.runtime.tape import Clip
@@ -28,22 +29,11 @@ def device_bytes(mesh: Mesh) -> int | None:
     return (mesh.devices.flat[0].memory_stats() or {}).get("bytes_limit")
 
 
-def _ran_out(error: Exception) -> bool:
-    return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
-
-
-def explained(pieces: Iterator[Piece], mesh: Mesh) -> Iterator[Piece]:
-    """The same pieces, with a plain error if the device runs out of memory."""
-    try:
-        yield from pieces
-    except jax.errors.JaxRuntimeError as error:
-        if not _ran_out(error):
-            raise
-        device = mesh.devices.flat[0]
-        raise CodeclabError(
-            f"{device.platform}:{device.id}: ran out of memory; end other programs that use it, "
-            "or choose another device with --devices"
-        ) from error
+def explained_on(mesh: Mesh) -> AbstractContextManager[None]:
+    """A block that gives an error of one line if the mesh runs out of memory."""
+    device = mesh.devices.flat[0]
+    name = f"{device.platform}:{device.id}"
+    return out_of_memory.explained(name, "while running the model", out_of_memory.FREE_THE_DEVICE)
 
 
 class _Replay:
@@ -104,8 +94,8 @@ def in_rows_that_fit(
             pieces = run(rows, replay)
             first = list(itertools.islice(pieces, 1))
             break
-        except jax.errors.JaxRuntimeError as error:
-            if rows == fewest or not _ran_out(error):
+        except Exception as error:
+            if rows == fewest or not out_of_memory.ran_out(error):
                 raise
     found[wanted] = rows
     replay.forget()

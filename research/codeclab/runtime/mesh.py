@@ -9,6 +9,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from codeclab.errors import CodeclabError, install_extra, one_line
 from codeclab.layers.quantizers.codebook import Codebook
+from codeclab.runtime.compile_cache import disable_cache_if_unsafe_on
 from codeclab.runtime.forks import refuse_if_forked
 
 DATA, MODEL = "data", "model"
@@ -27,7 +28,7 @@ def make_mesh(wanted: MeshLike = None) -> Mesh:
         return _adopt(wanted)
     text = "x".join(map(str, wanted)) if isinstance(wanted, tuple) else str(wanted).lower().strip()
     if wanted is None or text == "all":
-        return arrange(jax.local_devices())
+        return arrange(_default_devices())
     platform, _, index = text.partition(":")
     if platform in _PLATFORMS and (not index or index.isdecimal()):
         devices = _devices_of(platform)
@@ -39,7 +40,7 @@ def make_mesh(wanted: MeshLike = None) -> Mesh:
         return arrange([devices[int(index)]] if index else devices)
     if shape := re.fullmatch(r"([1-9]\d*)(?:[x\u00d7]([1-9]\d*))?", text):
         data, model = int(shape[1]), int(shape[2] or 1)
-        devices = jax.local_devices()
+        devices = _default_devices()
         if data * model > len(devices):
             raise CodeclabError(
                 f"devices {text}: needs {data * model}, but this host has {len(devices)}; "
@@ -52,18 +53,35 @@ def make_mesh(wanted: MeshLike = None) -> Mesh:
     )
 
 
+def _default_devices() -> list[jax.Device]:
+    try:
+        return jax.local_devices()
+    except RuntimeError as error:
+        raise CodeclabError(
+            f"devices: JAX cannot start this host's accelerator ({one_line(error):.300}); end the "
+            "program that holds it or mend its driver, or run on the CPU with --devices cpu"
+        ) from None
+
+
 def _devices_of(platform: str) -> list[jax.Device]:
+    if platform == "cpu":
+        try:
+            return jax.local_devices(backend="cpu")
+        except RuntimeError:  # JAX starts every back end, and an accelerator's has failed
+            jax.config.update("jax_platforms", "cpu")
     try:
         return jax.local_devices(backend=platform)
     except RuntimeError as error:
         extra = "tpu" if platform == "tpu" else "cuda13"
         raise CodeclabError(
-            f"{platform}: JAX finds no such device ({one_line(error)}); use the CPU, or on a host "
-            f"that has one, {install_extra(extra)}"
+            f"{platform}: JAX finds no such device that it can use ({one_line(error)}); use the "
+            f"CPU, end the program that holds the device, or {install_extra(extra)}"
         ) from None
 
 
 def arrange(devices: list[jax.Device], model: int = 1) -> Mesh:
+    """A mesh of these devices, with `model` of them along that axis."""
+    disable_cache_if_unsafe_on(devices)
     automatic = (jax.sharding.AxisType.Auto,) * 2
     return Mesh(np.array(devices).reshape(-1, model), (DATA, MODEL), axis_types=automatic)
 

@@ -13,6 +13,7 @@ _MESSAGES = re.compile(
     r"RESOURCE_EXHAUSTED|out of memory|can(?:'t|not) allocate memory|ALLOC(?:ATION)?_FAILED",
     re.IGNORECASE,
 )
+FREE_THE_DEVICE = "end other programs that use the memory, or choose another device with --devices"
 
 
 class OutOfMemoryError(CodeclabError):
@@ -45,3 +46,8 @@ def explained(subject: object, doing: str, cure: str) -> Iterator[None]:
         raise OutOfMemoryError(
             f"{subject}: ran out of memory {doing} ({one_line(error):.120}); {cure}"
         ) from None
+
+
+def while_loading(model: object) -> contextlib.AbstractContextManager[None]:
+    """`explained`, for a block that reads a model's weights or moves them to a device."""
+    return explained(model, "while loading", FREE_THE_DEVICE)

@@ -5,6 +5,7 @@ from jax.sharding import Mesh
 
 from codeclab.layers.task import Task
 from codeclab.runtime.engine import Runner, split
+from codeclab.runtime.memory import explained_on
 from codeclab.runtime.mesh import DATA
 from codeclab.runtime.tape import Tape, cut
 
@@ -16,7 +17,9 @@ class LiveClip:
     """
 
     def __init__(self, module: object, task: Task, mesh: Mesh, output: str) -> None:
-        self._runner = Runner(module, task, mesh, full=True)
+        with explained_on(mesh):
+            self._runner = Runner(module, task, mesh, full=True)
+        self._mesh = mesh
         self._task = task
         self._output = output
         self._tapes = [Tape(task) for _ in range(mesh.shape[DATA])]
@@ -31,8 +34,9 @@ class LiveClip:
         while waiting := ready - self._frames_done:
             size = min(task.sizes[-1], 1 << waiting.bit_length() - 1)
             chunk = cut(self._tapes, task, self._frames_done, size)
-            for span, arrays in split(chunk, self._runner.step(chunk), [self._output]):
-                pieces.append(arrays[self._output])
-                positions += span.positions
+            with explained_on(self._mesh):
+                for span, arrays in split(chunk, self._runner.step(chunk), [self._output]):
+                    pieces.append(arrays[self._output])
+                    positions += span.positions
             self._frames_done += size
         return pieces, positions

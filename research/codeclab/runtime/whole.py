@@ -18,7 +18,9 @@ _BYTES_IN_MEMORY = 4 << 20  # of a clip that is cut into windows: a minute at 16
 _LONGEST_WAIT = 256  # clips that may pass a batch which is not full, since callers keep them
 
 
-class _Row(NamedTuple):
+class _Window(NamedTuple):
+    """What fills one row of a batch: a whole clip, or a window of one."""
+
     values: np.ndarray  # [positions, C]
     span: Span
 
@@ -33,7 +35,7 @@ def row_frames(frames: int, sizes: tuple[int, ...]) -> int:
 
 def pack(clips: Iterable[Clip], task: Task, rows_of: Callable[[int], int]) -> Iterator[Chunk]:
     """Chunks that hold every clip, with `rows_of(frames)` rows. One with no samples is skipped."""
-    waiting: dict[int, list[_Row]] = {}  # by row length
+    waiting: dict[int, list[_Window]] = {}  # by row length
 
     def chunk(size: int) -> Chunk:
         return _chunk(waiting.pop(size), rows_of(size), size, task.hop)
@@ -42,9 +44,8 @@ def pack(clips: Iterable[Clip], task: Task, rows_of: Callable[[int], int]) -> It
         earlier = None
         for row in _rows(index, clip, task):
             size = row_frames(-(len(row.values) // -task.hop), task.sizes)
-            if (
-                earlier and earlier != size and earlier in waiting
-            ):  # a clip's windows must end in order
+            # A clip's windows must end in order.
+            if earlier and earlier != size and earlier in waiting:
                 yield chunk(earlier)
             waiting.setdefault(size, []).append(row)
             if len(waiting[size]) == rows_of(size):
@@ -53,6 +54,14 @@ def pack(clips: Iterable[Clip], task: Task, rows_of: Callable[[int], int]) -> It
         late = [size for size, rows in waiting.items() if rows[0].span.clip < index - _LONGEST_WAIT]
         yield from map(chunk, late)
     yield from map(chunk, list(waiting))
+
+
+def in_parts(chunk: Chunk, rows: int) -> Iterator[Chunk]:
+    """A chunk of `pack` as several of that many rows, which must divide its own."""
+    for start in range(0, len(chunk.spans), rows):
+        part = slice(start, start + rows)
+        spans = [span._replace(row=span.row - start) for span in chunk.spans[part]]
+        yield chunk._replace(values=chunk.values[part], filled=chunk.filled[part], spans=spans)
 
 
 class _SpooledClip:
@@ -81,7 +90,7 @@ class _SpooledClip:
         return np.frombuffer(self._file.read(len(wanted) * size), self._position)
 
 
-def _rows(index: int, clip: Clip, task: Task) -> Iterator[_Row]:
+def _rows(index: int, clip: Clip, task: Task) -> Iterator[_Window]:
     if task.windows:
         file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         try:
@@ -93,20 +102,20 @@ def _rows(index: int, clip: Clip, task: Task) -> Iterator[_Row]:
     elif blocks := [block for block in clip if len(block)]:
         whole = np.concatenate(blocks)
         every_frame = slice(0, -(len(whole) // -task.hop))
-        yield _Row(whole, Span(index, 0, every_frame, len(whole), True))
+        yield _Window(whole, Span(index, 0, every_frame, len(whole), True))
 
 
 def _in_windows(
     index: int, windows: Iterator[tuple[np.ndarray, slice]], length: int
-) -> Iterator[_Row]:
+) -> Iterator[_Window]:
     window = next(windows, None)
     while window is not None:
         (values, frames), window = window, next(windows, None)
         last = window is None
-        yield _Row(values, Span(index, 0, frames, length if last else 0, last))
+        yield _Window(values, Span(index, 0, frames, length if last else 0, last))
 
 
-def _chunk(rows: list[_Row], count: int, size: int, hop: int) -> Chunk:
+def _chunk(rows: list[_Window], count: int, size: int, hop: int) -> Chunk:
     sample = rows[0].values
     values = np.zeros((count, size * hop, sample.shape[1]), sample.dtype)
     lengths = np.zeros((count, 1), np.int32)
