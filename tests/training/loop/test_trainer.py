@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 import codeclab
@@ -156,6 +157,24 @@ def test_a_damaged_checkpoint_without_sums_is_named(cli, tmp_path):
     folder = shutil.copytree(support.ROOT / "tests/compatibility/v1/run", tmp_path / "run")
     (folder / "checkpoints/7/progress/metadata").write_text("{")
     cli("run", TOY, "-o", folder).assert_refused("checkpoints/7: is damaged")
+
+
+def test_running_out_of_memory_gives_one_line_and_loses_nothing(
+    cli, stopped, tmp_path, monkeypatch
+):
+    def run_out(*_, **__):
+        raise ValueError("RESOURCE_EXHAUSTED: Out of memory while\ntrying to allocate 9 GiB")
+
+    folder = shutil.copytree(stopped, tmp_path / "run")
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "step", run_out)
+        cli("run", TOY, "-o", folder).assert_refused("ran out of memory", "--accumulate")
+    # Without its sums, a checkpoint that cannot be restored would otherwise count as damaged.
+    (folder / "checkpoints/7" / checksums.FILE).unlink()
+    monkeypatch.setattr(ocp.checkpoint_utils, "construct_restore_args", run_out)
+    with pytest.raises(codeclab.CodeclabError, match=r"^training: ran out of memory[^\n]*$"):
+        training.run(TOY, out=folder)
+    assert Checkpoints(folder).steps == [5, 7]
 
 
 LIMITED = """

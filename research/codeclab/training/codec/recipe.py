@@ -36,13 +36,14 @@ from codeclab.training.codec.start import networks, take_over
 from codeclab.training.codec.teacher import TaughtCrops, Teacher
 from codeclab.training.loop.checkpoints import Checkpoints
 from codeclab.training.loop.step import is_frozen
-from codeclab.training.loop.trainer import global_mesh, train
+from codeclab.training.loop.trainer import explained_out_of_memory, global_mesh, train
 from codeclab.training.loop.validation import export_into
 
 _VECTORS_PER_ROW = 8  # that k-means gets
 _LOGGED_ANYWAY = ("step", "loss", "gradient_norm", "commitment", "perplexity")
 
 
+@explained_out_of_memory
 def train_tokenizer(
     config: TokenizerConfig,
     run: Run,

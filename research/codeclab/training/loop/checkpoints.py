@@ -14,6 +14,7 @@ import orbax.checkpoint as ocp
 from codeclab.errors import CodeclabError, one_line, warn
 from codeclab.formats.provenance import check_version
 from codeclab.runs import cluster
+from codeclab.runtime.out_of_memory import ran_out
 from codeclab.training.loop import checksums, late_writes
 from codeclab.weights.checkpoint import CHECKPOINTS
 
@@ -161,6 +162,8 @@ def _read(path: Path, like: Tree, partial: bool) -> tuple[Tree, dict[str, Any]]:
     except CodeclabError:
         raise
     except Exception as error:  # TensorStore and Orbax raise many kinds
+        if ran_out(error):  # the checkpoint may be sound, and must not be given up
+            raise
         cause = f"{one_line(error):.200}"
         if not (path / checksums.FILE).exists():
             raise _DamagedError(f"{path}: is damaged, or of another model ({cause})") from None

@@ -6,9 +6,9 @@ import copy
 import dataclasses
 import functools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from codeclab.errors import CodeclabError
 from codeclab.runs import cluster
 from codeclab.runs.folder import Run, Stopped
 from codeclab.runs.reports import is_seed
+from codeclab.runtime import out_of_memory
 from codeclab.runtime.compile_cache import enable_compile_cache
 from codeclab.storage.files import PathLike
 from codeclab.training.loop.checkpoints import Checkpoints, Restored
@@ -31,6 +32,8 @@ from codeclab.training.loop.validation import Export, Validate, Validator, expor
 __all__ = ["global_mesh", "train"]
 
 _STEPS_AHEAD = 2  # that the devices have in hand while the host reads an earlier one's metrics
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class Batches(Protocol):
@@ -41,6 +44,16 @@ class Batches(Protocol):
     def set_state(self, state: Mapping[str, Any]) -> None: ...
 
 
+def explained_out_of_memory(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A decorator that turns a lack of memory anywhere in a training into an error of one line."""
+    cure = (
+        "raise --accumulate or lower --batch_size, give --shard_state True on several devices, or "
+        "end other programs that use the memory"
+    )
+    return out_of_memory.explained("training", "on the host or a device", cure)(function)
+
+
+@explained_out_of_memory
 def train(
     run: Run,
     objective: Trained,
@@ -78,8 +91,8 @@ def train(
         The last metrics that were logged. Each is the mean since the log line before.
 
     Raises:
-        CodeclabError: If the loss or its gradient is not finite, a checkpoint is unusable, or
-            the data has changed since the checkpoint.
+        CodeclabError: If the loss or its gradient is not finite, memory runs out, a checkpoint is
+            unusable, or the data has changed since the checkpoint.
         KeyboardInterrupt: After SIGTERM or Ctrl-C, once a checkpoint is saved.
     """
     hooks = hooks or {}

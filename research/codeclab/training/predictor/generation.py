@@ -11,6 +11,7 @@ from codeclab.errors import CodeclabError, warn
 from codeclab.formats.audio.wave_file import SUFFIXES, write_audio
 from codeclab.models.lewm import files
 from codeclab.models.lewm.network import Predictor
+from codeclab.runtime import out_of_memory
 from codeclab.storage.files import PathLike
 from codeclab.tokenizer import Tokenizer, load
 
@@ -74,7 +75,8 @@ def generate(
         raise CodeclabError(f"{out}: not an audio format; end it in {' or '.join(SUFFIXES)}")
     max_frames = whole_number("max_frames", max_frames, most=_MOST_FRAMES)
 
-    model, trained_on = files.load(Path(run).expanduser())
+    with out_of_memory.while_loading(run):
+        model, trained_on = files.load(Path(run).expanduser())
     tok = codec if isinstance(codec, Tokenizer) else load(codec)
     width = model.mean.shape[0]
     made_by = trained_on["provenance"] or tok.provenance.to_json()
@@ -85,16 +87,18 @@ def generate(
 
     quantized = trained_on["latents"] == "quantized"
     start = tok.latents(prompt, quantized=quantized) if prompt else np.zeros((0, width), np.float32)
-    latents, stopped = _continue(model, utf8, start, max_frames)
+    with out_of_memory.explained(run, "while speaking", "lower max_frames, or shorten the text"):
+        latents, stopped = _continue(model, utf8, start, max_frames)
     if not stopped:
         warn(
             f"text: the model had not stopped after {max_frames} frames, so its speech is cut off "
             "there"
         )
-    wave = tok.decode_latents(latents, quantized=quantized)[len(start) * tok.model.cfg.hop :]
+    prompt_samples = tok.codec.output_samples(len(start) * tok.model.cfg.hop)
+    wave = tok.decode_latents(latents, quantized=quantized)[prompt_samples:]
     if out is not None:
-        write_audio(Path(out).expanduser(), [wave], tok.sample_rate, len(wave))
-    return Generated(latents[len(start) :], wave, tok.sample_rate, stopped)
+        write_audio(Path(out).expanduser(), [wave], tok.output_rate, len(wave))
+    return Generated(latents[len(start) :], wave, tok.output_rate, stopped)
 
 
 def _continue(

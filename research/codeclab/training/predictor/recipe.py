@@ -20,7 +20,7 @@ from codeclab.runs.folder import Run
 from codeclab.runtime.compile_cache import enable_compile_cache
 from codeclab.storage.locations import Location
 from codeclab.training.loop.objective import Batch
-from codeclab.training.loop.trainer import global_mesh, train
+from codeclab.training.loop.trainer import explained_out_of_memory, global_mesh, train
 from codeclab.training.predictor.config import PredictorConfig
 from codeclab.training.predictor.next_embedding import NextEmbedding, scores
 
@@ -28,6 +28,7 @@ _MEASURED_CLIPS = 1000
 _LEAST_STD = 1e-5
 
 
+@explained_out_of_memory
 def train_predictor(config: PredictorConfig, run: Run) -> dict[str, float]:
     """Train, leave the model in the run's folder for `generate`, and give its scores.
 
