@@ -56,13 +56,14 @@ def check_model(tok: Tokenizer, checks: Iterable[str] | None = None) -> None:
 
 
 def _trusted(tok: Tokenizer) -> Tokenizer:
-    """Without the quick refusal of a wrong `Task`, since the checks here say more."""
+    """Without the quick trials of a user's networks, since the checks here say more."""
     return Tokenizer(FlaxCodec(tok._flax("check_model").loaded, trusted=True))
 
 
 @jax.jit
 def _call(network: Callable[..., Output], values: ArrayLike, lengths: ArrayLike) -> Output:
-    return network(values, lengths)
+    with jax.default_matmul_precision("highest"):  # as the runtime runs a user's model
+        return network(values, lengths)
 
 
 class _WholeClips:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
+import codeclab
 from codeclab import CodeclabError, layers
 from codeclab.runtime import engine, memory, programs
 from codeclab.runtime.mesh import make_mesh
@@ -96,7 +97,7 @@ def test_a_run_that_finds_too_little_goes_on_with_fewer_rows(rows_tried, devices
 
 def test_too_little_for_one_row_is_a_plain_error(monkeypatch, rows_tried):
     monkeypatch.setattr(engine, "ACCELERATOR_ROWS", (2,))
-    with pytest.raises(CodeclabError, match=r"^cpu:0: ran out of memory; end other programs"):
+    with pytest.raises(CodeclabError, match=r"^cpu:0: ran out of memory .*; end other programs"):
         run(Delay(most_rows=0))
     assert rows_tried == [2, 1]
 
@@ -114,3 +115,38 @@ def test_only_the_first_steps_input_is_kept_for_a_second_try(rows_tried):
         most = max(most, sum(block() is not None for block in alive))
     assert len(alive) == 40
     assert most <= 8
+
+
+FULL = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate\n2414584344 bytes."
+
+
+def test_a_later_call_reports_it_as_a_value_error(monkeypatch, rows_tried):
+    step = engine.Runner.step
+
+    def at_most_eight(self, chunk):
+        if len(chunk.values) > 8:
+            raise ValueError(FULL)
+        return step(self, chunk)
+
+    monkeypatch.setattr(engine.Runner, "step", at_most_eight)
+    run(Delay())
+    assert rows_tried == [32, 16, 8]
+
+
+@pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError(FULL), MemoryError()])
+def test_loading_and_streaming_give_one_line(monkeypatch, cli, tiny_folder, tmp_path, error):
+    def run_out(*_):
+        raise error
+
+    tok = codeclab.load(tiny_folder, mesh=1)
+    stream = tok.stream()
+    monkeypatch.setattr(engine.Runner, "step", run_out)
+    with pytest.raises(CodeclabError, match=r"^cpu:0: ran out of memory[^\n]*$"):
+        stream.push(np.zeros(4000, np.float32))
+    monkeypatch.setattr(jax, "device_put", run_out)
+    for load in (lambda: codeclab.load(tiny_folder), lambda: tok.decoder):
+        with pytest.raises(CodeclabError, match=r"ran out of memory while loading[^\n]*$"):
+            load()
+    cli("info", tiny_folder).assert_refused(tiny_folder, "ran out of memory while loading")
+    monkeypatch.setattr(np, "ascontiguousarray", run_out)
+    cli("convert", tiny_folder, tmp_path / "copy").assert_refused("ran out of memory")

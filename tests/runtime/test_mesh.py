@@ -1,3 +1,4 @@
+import os
 import re
 import threading
 import time
@@ -121,3 +122,42 @@ def test_the_threads_of_devices_take_turns_to_copy_weights(tiny_folder, monkeypa
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(weights_on, codec.lanes())
     assert first[0].devices().isdisjoint(second[0].devices())
+
+
+# A back end that fails as a TPU does when another process holds it.
+BUSY = """
+import pathlib
+from jax.extend import backend
+
+def start():
+    pathlib.Path("claimed").touch()
+    raise RuntimeError("ABORTED: The TPU is already in use.")
+
+backend.register_backend_factory("busy", start, priority=300, fail_quietly=False)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.quick_compiles
+def test_the_cpu_works_while_the_accelerator_is_taken(tmp_path):
+    (tmp_path / "busy.py").write_text(BUSY)
+    environment = {name: v for name, v in os.environ.items() if name != "JAX_PLATFORMS"}
+
+    def python(*words):
+        return support.python(*words, env=environment, cwd=tmp_path)
+
+    encode = (
+        "-m",
+        "codeclab",
+        "encode",
+        support.AUDIO / "clean.wav",
+        "-o",
+        "a.npz",
+        "--model",
+        "nano",
+    )
+    assert python(*encode, "--plugin", "busy.py", "--devices", "cpu").status == 0
+    assert not (tmp_path / "claimed").exists()
+    python(*encode, "--plugin", "busy.py").assert_refused("already in use", "--devices cpu")
+    result = python("-c", BUSY + "import codeclab; print(codeclab.load('nano', mesh='cpu'))")
+    assert "1 x cpu" in result.out, result.err

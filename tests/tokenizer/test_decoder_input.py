@@ -3,6 +3,7 @@
 import numpy as np
 import pandas
 import pytest
+import soundfile
 
 import codeclab
 from codeclab import CodeclabError
@@ -85,3 +86,45 @@ def test_a_short_clip_that_looks_transposed_needs_its_layout(tiny):
     assert len(expected) == 2 * 1920
     np.testing.assert_array_equal(tiny.decode(codeclab.Codes(short, tiny.provenance)), expected)
     np.testing.assert_allclose(tiny.decode_batch([short, CODES[:, :5]])[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("frames", [(6, 20), (6, 4, 2)])
+def test_a_folders_layout_is_decided_once(cli, tiny, tiny_folder, tmp_path, frames):
+    """Three codebooks first. Alone, [3, 6] would pass for three frames of all six."""
+    clips = [CODES[:count, :3].T for count in frames]
+    for clip in clips:
+        np.save(tmp_path / f"{clip.shape[1]}.npy", clip)
+    command = "decode", tmp_path, "--model", tiny_folder, "--devices", 1
+    result = cli(*command)
+    assert result.status == 1
+    assert "6.npy: in the shape [3, 6] either axis" in result.err
+    assert not list(tmp_path.glob("*.wav"))
+    with pytest.raises(CodeclabError, match="either axis"):
+        tiny.decode_batch(clips)
+    assert cli(*command, "--layout", "codebooks_first").status == 0
+    assert soundfile.info(tmp_path / "6.npy.wav").frames == 6 * 1920
+
+
+def test_a_short_file_takes_the_layout_of_its_neighbours(cli, tiny_folder, tmp_path):
+    for count in (2, 20):
+        np.save(tmp_path / f"{count}.npy", CODES[:count, :5])
+    assert cli("decode", tmp_path, "--model", tiny_folder, "--devices", 1).status == 0
+    assert soundfile.info(tmp_path / "2.npy.wav").frames == 2 * 1920
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags", "frames"),
+    [
+        ((8, 32), (), None),
+        ((8, 32), ("--layout", "codebooks_first"), "32"),
+        ((8, 32), ("--layout", "frames_first"), "8"),
+        ((8, 300), (), "300"),
+        ((300, 8), (), "300"),
+    ],
+)
+def test_info_does_not_guess_a_layout(cli, tmp_path, shape, flags, frames):
+    np.save(tmp_path / "a.npy", np.zeros(shape, int))
+    lines = cli("info", tmp_path / "a.npy", *flags).out.splitlines()
+    facts = dict(line.split(maxsplit=1) for line in lines)
+    assert facts.get("frames") == frames
+    assert frames or "--layout" in facts["layout"]

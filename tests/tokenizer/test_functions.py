@@ -1,12 +1,14 @@
 """A codec of two functions, in any framework, is a tokenizer like the others."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
 
 import codeclab
 from codeclab import CodeclabError, Tokenizer
+from codeclab.cli import code_counts
 from tests import support
 
 SIZES = {"name": "levels", "sample_rate": 8000, "hop": 4, "num_codebooks": 2}
@@ -68,6 +70,13 @@ def test_it_writes_a_corpus_that_no_other_weights_can_resume(tmp_path):
         ({"codebook_size": [16]}, "one for each"),
         ({"output_rate": None}, "correct hop or output_rate"),
         ({"decode": None}, "has no decoder"),
+        ({"decode": lambda codes: decode(codes) * np.nan}, "codes: levels decoded non-finite"),
+        ({"sample_rate": 10**12}, "sample rate is .* from 1,000 to 768,000"),
+        ({"sample_rate": 16}, "sample rate is 16"),
+        ({"output_rate": 10**6}, "output rate is"),
+        ({"num_codebooks": 10**10, "codebook_size": 2}, "from 1 to 256"),
+        ({"hop": 10**9}, "hop is"),
+        ({"encode": lambda wave: encode(np.random.default_rng().permutation(wave))}, "eval mode"),
     ],
 )
 def test_functions_that_do_not_fit_their_sizes(changes, cause):
@@ -87,3 +96,81 @@ def test_each_codebook_has_its_own_range():
 def test_what_only_flax_models_have():
     with pytest.raises(CodeclabError, match="stream: levels is not a Flax model"):
         made().stream()
+
+
+def test_the_digest_follows_the_weights_unless_it_was_given(tmp_path):
+    weights, lengths = {"sign": 1}, []
+
+    def changing(wave):
+        lengths.append(len(wave))
+        wave *= weights["sign"]  # in place, as some codecs normalise
+        return encode(wave)
+
+    clip = support.SPEECH / "austen-2.wav"
+    tok, vouched = made(changing), made(changing, digest="v1")
+    codeclab.tokenize(support.SPEECH, tmp_path / "out", tok, progress=False)
+    before = tok.encode(clip)
+    for use in (
+        lambda: codeclab.tokenize(support.SPEECH, tmp_path / "out", tok, progress=False),
+        lambda: tok.decode(before),
+        lambda: tok.decode_batch([before]),
+        lambda: np.concatenate([before, tok.encode(clip)]),
+        lambda: np.concatenate([before, *tok.encode_iter([clip])]),
+    ):
+        weights["sign"] = 1
+        assert tok.provenance == before.provenance
+        weights["sign"] = -1
+        with pytest.raises(CodeclabError, match="weights"):
+            use()
+    lengths.clear()
+    assert vouched.encode(np.ones(400), 8000).provenance.weights == "v1"
+    assert lengths == [400]
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (KeyError("gain"), "KeyError: 'gain'"),
+        (MemoryError(), "out of memory on this clip of 7.1 s"),
+    ],
+)
+def test_a_clip_that_encode_fails_on_is_named_and_fails_alone(tmp_path, error, cause):
+    def short_only(wave):
+        if len(wave) > 7 * 8000:
+            raise error
+        return encode(wave)
+
+    tok, failures = made(short_only), []
+    corpus = codeclab.tokenize(
+        support.SPEECH, tmp_path / "out", tok, progress=False, on_failure=failures.append
+    )
+    [failure] = failures
+    assert len(corpus) == 4
+    assert failure["source_row"] == 0
+    assert cause in failure["cause"]
+    with pytest.raises(CodeclabError, match=rf"^audios\[1\]: levels .*{cause}"):
+        tok.encode_batch([np.ones(400), np.ones(56_800), np.ones(800)], 8000)
+
+
+def test_a_codec_that_breaks_for_good_ends_the_run(tmp_path):
+    broken = []
+
+    def fragile(wave):
+        if broken or len(wave) > 7 * 8000:
+            broken.append(True)
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return encode(wave)
+
+    with pytest.raises(CodeclabError, match=r"cannot encode a test sound.*illegal memory access"):
+        codeclab.tokenize(support.SPEECH, tmp_path / "out", made(fragile), progress=False)
+
+
+def test_info_counts_huge_codebooks_as_it_counts_small_ones(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(code_counts, "_ROWS_AT_ONCE", 2)
+    huge = made(lambda wave: encode(wave) << 24, None, codebook_size=2**30)
+    found = []
+    for name, tok in {"small": made(), "huge": huge}.items():
+        codeclab.tokenize(support.SPEECH, tmp_path / name, tok, progress=False)
+        found.append(re.findall(r"perplexity (.*)", cli("info", tmp_path / name).out))
+    assert len(set(found[0])) == 2
+    assert found[1] == found[0]

@@ -199,3 +199,48 @@ def test_what_is_refused_before_torch_is_needed(cli, tmp_path, monkeypatch):
             codeclab.load(tmp_path, **option)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "encodec", "normalize": True}))
     cli(*command).assert_refused("needs a scale beside its codes")
+
+
+@pytest.mark.slow
+def test_the_callers_precision_changes_nothing(speech):
+    folder, clip = made("encodec")[0], speech[:24000]
+    torch = sys.modules["torch"]
+    tok = codeclab.load(folder, mesh="cpu")
+    codes = tok.encode(clip, 24000)
+    wave = tok.decode(codes)
+    for setting in (
+        torch.autocast("cpu", dtype=torch.bfloat16),
+        torch.backends.flags(fp32_precision="tf32"),
+        torch.backends.flags(fp32_precision="bf16"),
+    ):
+        with setting:
+            np.testing.assert_array_equal(codeclab.load(folder).encode(clip, 24000), codes)
+            np.testing.assert_array_equal(tok.decode(codes), wave)
+
+
+@pytest.mark.slow
+def test_a_clip_that_is_too_large_fails_alone(cli, tmp_path):
+    def run_out(module, inputs):
+        if inputs and inputs[0].shape[-1] > 7 * 24000:
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate")
+
+    folder = made("encodec")[0]
+    with sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook(run_out):
+        for command in ("tokenize", "encode"):
+            result = cli(command, support.SPEECH, "-o", tmp_path / command, "--model", folder)
+            assert result.status == 3
+            assert "encodec ran out of memory on this clip of 7.1 s" in result.err
+    assert "austen-1.wav: encodec" in result.err
+    assert len(codeclab.open_corpus(tmp_path / "tokenize")) == 4
+    assert len(list((tmp_path / "encode").iterdir())) == 4
+
+
+@pytest.mark.slow
+def test_a_model_that_does_not_fit_the_device_gives_one_line(monkeypatch):
+    def run_out(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.\nTried to allocate 2 GiB")
+
+    folder, torch = made("encodec")[0], sys.modules["torch"]
+    monkeypatch.setattr(torch.nn.Module, "to", run_out)
+    with pytest.raises(CodeclabError, match=r"ran out of memory while loading [^\n]*$"):
+        codeclab.load(folder)

@@ -67,17 +67,34 @@ def add_model_arguments(parser: argparse.ArgumentParser, default: str | None = "
     )
 
 
+def add_layout_argument(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--layout",
+        choices=("frames_first", "codebooks_first"),
+        help=f"the order of axes in a .npy file (default: {default})",
+    )
+
+
 def add_strict_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-strict",
         dest="strict",
         action="store_false",
         help="only warn of what is otherwise refused: a model with unknown parts, a GGUF file "
-        "that may encode wrongly, or codes made by other weights",
+        "that may encode wrongly, codes made by other weights, or a model that hears its padding",
     )
 
 
+def leave_accelerators_alone() -> None:
+    """Keep JAX to the CPU. It would otherwise claim this host's TPU or GPUs, even to use none."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+
+
 def load_model(args: argparse.Namespace, model: str | None = None) -> "Tokenizer":
+    if str(args.devices).strip().lower().startswith("cpu"):
+        leave_accelerators_alone()
     return codeclab.load(
         model or args.model,
         window=args.window,

@@ -22,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from codeclab.models.convert import convert
+    from codeclab.runtime.out_of_memory import explained
 
-    convert(args.source, args.target.expanduser(), args.type, strict=args.strict)
+    common.leave_accelerators_alone()
+    with explained(args.source, "while converting", "end other programs, or use a larger host"):
+        convert(args.source, args.target.expanduser(), args.type, strict=args.strict)
     print(common.printable(f"{args.target}: written as {args.type}"))
     return common.OK

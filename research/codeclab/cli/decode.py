@@ -25,11 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the number of codebooks in a .rvq file, which does not record it (the C++ ports "
         "write 16)",
     )
-    parser.add_argument(
-        "--layout",
-        choices=("frames_first", "codebooks_first"),
-        help="the order of axes in a .npy file (default: frames_first)",
-    )
+    common.add_layout_argument(parser, "frames_first, unless the files' shapes put that in doubt")
     common.add_model_arguments(parser, default=None)
     common.add_strict_argument(parser)
 
@@ -62,7 +58,12 @@ def run(args: argparse.Namespace) -> int:
         codec = common.load_model(args, model).codec
         keep = codec.codebooks_kept(args.codebooks)
         codec.check_decoder()  # a fault in it is the model's, not each file's
+        sources = [] if args.layout else [source for source, _ in its_pairs]
+        doubtful = codes_files.files_of_doubtful_layout(codec, sources)
         for source, target in its_pairs:
+            if source in doubtful:
+                common.say_error(doubtful[source])
+                continue
             try:
                 seconds = codes_files.decode_file(
                     codec,
@@ -70,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
                     target,
                     num_codebooks=keep,
                     rvq_codebooks=args.rvq_codebooks,
-                    layout=args.layout,
+                    layout=args.layout or "frames_first",
                 )
             except CodeclabError as error:
                 common.say_error(error)

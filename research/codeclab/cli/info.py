@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="K",
         help="the number of codebooks in a .rvq file, which does not record it",
     )
+    common.add_layout_argument(parser, "unknown, unless only one order is possible")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     from codeclab.storage.locations import Location, is_url
 
     if Path(args.what).suffix.lower() in SUFFIXES:
-        common.print_facts(_codes(args.what, args.codebooks))
+        common.print_facts(_codes(args.what, args.codebooks, args.layout))
     elif is_url(args.what) or (Location.of(args.what) / PLAN_FILE).is_file():
         common.print_facts(_corpus(args.what))
     else:
@@ -50,9 +51,26 @@ def _made_by(provenance: "Provenance") -> dict[str, object]:
     }
 
 
-def _codes(path: str, codebooks: int | None) -> dict[str, object]:
+def _axes(shape: tuple[int, ...], layout: str | None) -> dict[str, object]:
+    """A bare array does not record its layout. Only an axis too long for codebooks tells."""
+    from codeclab.weights.settings import MOST_LAYERS
+
+    first, second = shape
+    if layout is None and first != second and max(shape) <= MOST_LAYERS:
+        return {
+            "shape": f"[{first}, {second}]",
+            "layout": "not recorded: either axis could be the codebooks; give --layout",
+        }
+    if layout == "codebooks_first" or (layout is None and first <= MOST_LAYERS < second):
+        return {"frames": second, "codebooks": first, "layout": "codebooks_first"}
+    return {"frames": first, "codebooks": second}
+
+
+def _codes(path: str, codebooks: int | None, layout: str | None) -> dict[str, object]:
     codes = codeclab.Codes.load(path, num_codebooks=codebooks)
-    facts: dict[str, object] = {"codes": path, "frames": len(codes), "codebooks": codes.shape[1]}
+    if codes.provenance or path.lower().endswith(".rvq"):
+        layout = "frames_first"
+    facts = {"codes": path} | _axes(codes.shape, layout)
     if codes.size:
         facts["values"] = f"{codes.min()} to {codes.max()}"
     if codes.provenance is None:
@@ -64,6 +82,7 @@ def _codes(path: str, codebooks: int | None) -> dict[str, object]:
 
 
 def _corpus(path: str) -> dict[str, object]:
+    from codeclab.cli.code_counts import code_counts
     from codeclab.corpus.reading.quality import count_suspect_rows
     from codeclab.evaluation.report.usage import codebook_use
 
@@ -82,7 +101,7 @@ def _corpus(path: str) -> dict[str, object]:
     }
     facts |= {f"  failure {i}": row["cause"] for i, row in enumerate(failures[:5], 1)}
     sizes = corpus.provenance.sizes(corpus.num_codebooks)
-    for book, (share, perplexity) in enumerate(codebook_use(corpus.code_counts(), sizes)):
+    for book, (share, perplexity) in enumerate(codebook_use(code_counts(corpus), sizes)):
         facts[f"codebook {book}"] = f"{share:.1%} used, perplexity {perplexity:.1f}"
     return facts
 
@@ -92,6 +111,7 @@ def _model(name: str) -> dict[str, object]:
 
     from codeclab.tokenizer.flax_codec import FlaxCodec
 
+    common.leave_accelerators_alone()
     tok = codeclab.load(name, mesh="cpu:0", strict=False)
     facts = {
         "model": name,

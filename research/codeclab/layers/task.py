@@ -112,6 +112,26 @@ def first_codebooks(task: Task, count: int, of_columns: tuple[int, ...] | None =
     return dataclasses.replace(task, step=step, halves=halves)
 
 
+@dataclasses.dataclass(frozen=True)
+class _ExactProducts:
+    """A step whose products are float32 unless they ask for less. Equal ones share programs."""
+
+    step: Callable[..., tuple[State, Any]]
+
+    def __call__(self, *arguments: object) -> tuple[State, Any]:
+        with jax.default_matmul_precision("highest"):
+            return self.step(*arguments)
+
+
+def with_exact_products(task: Task) -> Task:
+    """`task`, for layers that name no precision, as Flax's do not.
+
+    A GPU would give those TF32, and a TPU bfloat16.
+    """
+    halves = task.halves and (_ExactProducts(task.halves[0]), _ExactProducts(task.halves[1]))
+    return dataclasses.replace(task, step=_ExactProducts(task.step), halves=halves)
+
+
 def whole_clips_input(module: object, task: Task, x: Signal) -> tuple[State, Signal]:
     """The state and the chunk with which one step takes whole clips, and can be differentiated."""
     state = module.init_state(len(x.live), 0) if isinstance(module, Streams) else None

@@ -193,6 +193,12 @@ def frame_keys(seeds: jax.Array, places: jax.Array) -> jax.Array:
     return jax.vmap(jax.vmap(key))(seeds.astype(jnp.int32), places.astype(jnp.int32))
 
 
+def set_to_inference(network: Encoder | Decoder) -> None:
+    """Flax builds BatchNorm and Dropout ready to train, and a model folder records no mode."""
+    if isinstance(network, nnx.Module):
+        nnx.Module.eval(network)
+
+
 def encoding_of(encoder: Encoder) -> Task:
     if hasattr(type(encoder), "encoding"):
         return encoder.encoding  # type: ignore[attr-defined]

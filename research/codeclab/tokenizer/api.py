@@ -33,16 +33,17 @@ from codeclab.runtime import engine
 from codeclab.runtime.mesh import MeshLike
 from codeclab.storage.files import PathLike
 from codeclab.tokenizer import decoder_input, passes
-from codeclab.tokenizer.codec import Codec, DecoderInput
-from codeclab.tokenizer.decoder_input import Layout
+from codeclab.tokenizer.codec import Codec, DecoderInput, check_sizes
+from codeclab.tokenizer.decoder_input import CodesLayout
 from codeclab.tokenizer.flax_codec import FlaxCodec
 from codeclab.tokenizer.functions import Function, FunctionCodec
 from codeclab.tokenizer.loaded import LoadedModel, Origin, precision_of
 from codeclab.tokenizer.quantizing import QUANTIZING_PROJECTED
 from codeclab.tokenizer.streams import DecodeStream, Stream
 from codeclab.tokenizer.transformers_codecs import KINDS, TransformersCodec
+from codeclab.weights.settings import MOST_LAYERS
 
-Audio = PathLike | ArrayLike
+AudioInput = PathLike | ArrayLike
 
 
 def load(
@@ -64,12 +65,12 @@ def load(
         mesh: the devices, all of this host's by default. A count, `(data, model)`, "4x2", a
             platform, one device such as "cuda:0", or a `jax.sharding.Mesh`.
         strict: False accepts, with a warning, what may give a wrong result: unknown settings or
-            tensors, encoding with a GGUF file of qwen3-tts.cpp, and decoding the codes of other
-            weights or of another config.
+            tensors, encoding with a GGUF file of qwen3-tts.cpp, decoding the codes of other
+            weights or of another config, and a model of your own that hears its padding.
 
     Raises:
         CodeclabError: If the model cannot be found or fetched, a tensor is missing or misshapen,
-            or a setting does not apply to it.
+            a setting does not apply to it, or the device is unusable or has too little memory.
     """
     if precision not in typing.get_args(Precision):
         choices = ", ".join(typing.get_args(Precision))
@@ -134,12 +135,13 @@ class Tokenizer:
             output_rate: Of `decode`'s result, if it is not `sample_rate`.
             digest: A text that changes with the weights, such as a checkpoint's hash. Codes with
                 different digests are not mixed. By default it is made of the codes of a test
-                sound, which can differ between devices.
+                sound, which is encoded again at each call, and can differ between devices.
 
         Raises:
-            CodeclabError: If a function's result does not fit these sizes.
+            CodeclabError: If a size is past its limit, a function's result does not fit the sizes,
+                or `encode` is random and there is no `digest`.
         """
-        count = whole_number("num_codebooks", num_codebooks)
+        count = whole_number("num_codebooks", num_codebooks, most=MOST_LAYERS)
         listed = np.ravel(codebook_size).tolist() * (1 if np.ndim(codebook_size) else count)
         sizes = tuple(whole_number("codebook_size", size, most=2**31) for size in listed)
         if len(sizes) != count:
@@ -159,11 +161,17 @@ class Tokenizer:
             codebook_sizes=sizes if len(set(sizes)) > 1 else None,
         )
         output_rate = rate if output_rate is None else whole_number("output_rate", output_rate)
+        check_sizes(made_by, count, output_rate)
         return cls(FunctionCodec(encode, decode, made_by, count, output_rate))
 
     @classmethod
     def from_modules(
-        cls, encoder: Encoder, decoder: Decoder | None = None, *, mesh: MeshLike = None
+        cls,
+        encoder: Encoder,
+        decoder: Decoder | None = None,
+        *,
+        mesh: MeshLike = None,
+        strict: bool = True,
     ) -> "Tokenizer":
         """A tokenizer of Flax networks in memory, which become its `model` and `decoder`.
 
@@ -171,22 +179,26 @@ class Tokenizer:
             encoder: Of a built-in or a registered model, as from `codeclab.models.build`.
             decoder: Of the same model, if it has one.
             mesh: As for `load`.
+            strict: As for `load`.
 
         Raises:
             CodeclabError: If their model is not registered, or they disagree on the codes' sizes.
         """
-        origin = Origin(mesh, precision=precision_of(encoder), encoder=encoder, decoder=decoder)
+        origin = Origin(
+            mesh, precision=precision_of(encoder), encoder=encoder, decoder=decoder, strict=strict
+        )
         return cls(FlaxCodec(LoadedModel(origin)))
 
     @property
     def provenance(self) -> Provenance:
-        """What this tokenizer's codes record. The digest follows changes to `model`."""
+        """What this tokenizer's codes record. The digest follows changes to the weights."""
+        self.codec.refresh()
         return self.codec.provenance
 
     @property
     def sample_rate(self) -> int:
         """Of the audio that the model takes, in Hz."""
-        return self.provenance.sample_rate
+        return self.codec.provenance.sample_rate
 
     @property
     def output_rate(self) -> int:
@@ -196,7 +208,7 @@ class Tokenizer:
     @property
     def frame_rate(self) -> float:
         """Frames of codes in a second."""
-        return self.provenance.frame_rate
+        return self.codec.provenance.frame_rate
 
     @property
     def num_codebooks(self) -> int:
@@ -206,17 +218,17 @@ class Tokenizer:
     @property
     def codebook_counts(self) -> tuple[int, ...]:
         """The values that a method's `num_codebooks` may take. SNAC keeps only whole levels."""
-        return levels.counts(self.provenance.levels, self.num_codebooks)
+        return levels.counts(self.codec.provenance.levels, self.num_codebooks)
 
     @property
     def codebook_size(self) -> int:
         """Each code is below this."""
-        return self.provenance.codebook_size
+        return self.codec.provenance.codebook_size
 
     @property
     def codebook_sizes(self) -> tuple[int, ...]:
         """The size of each column's codebook."""
-        return self.provenance.sizes(self.num_codebooks)
+        return self.codec.provenance.sizes(self.num_codebooks)
 
     @property
     def has_decoder(self) -> bool:
@@ -225,7 +237,7 @@ class Tokenizer:
 
     def bitrate(self, num_codebooks: int | None = None) -> float:
         """Bits a second, with all codebooks or the first few."""
-        return self.provenance.bitrate(self.codec.codebooks_kept(num_codebooks))
+        return self.codec.provenance.bitrate(self.codec.codebooks_kept(num_codebooks))
 
     @property
     def model(self) -> Encoder:
@@ -239,7 +251,7 @@ class Tokenizer:
     @property
     def decoder(self) -> Decoder:
         """The Flax decoder, likewise. It is loaded when it is first needed."""
-        self.codec.check_decoder()
+        self.codec.require_decoder()
         return self._flax("decoder").loaded.decoder
 
     @decoder.setter
@@ -258,10 +270,13 @@ class Tokenizer:
         The window is stored, and the precision is chosen anew by each `load`.
 
         Raises:
-            CodeclabError: If the path is taken, or the model has no such format.
+            CodeclabError: If the path is taken, the model has no such format, or `load` would not
+                give this model back.
         """
-        loaded = self._flax("save").loaded
-        loaded.check_encoder()
+        codec = self._flax("save")
+        codec.loaded.check_encoder()
+        codec.check_saved_copy()
+        loaded = codec.loaded
         decoder = self.decoder if self.has_decoder else None
         convert.save(loaded.family, self.model, decoder, Path(path).expanduser())
 
@@ -270,12 +285,12 @@ class Tokenizer:
         if isinstance(self.codec, FlaxCodec):
             devices = f", {self.mesh.size} x {self.mesh.devices.flat[0].platform}"
         return (
-            f"Tokenizer({self.provenance.architecture}, {self.sample_rate} Hz, {self.frame_rate:g} "
+            f"Tokenizer({self._name}, {self.sample_rate} Hz, {self.frame_rate:g} "
             f"frames/s, {self.num_codebooks} codebooks of {self.codebook_size}{devices})"
         )
 
     def _repr_html_(self) -> str:
-        made_by = self.provenance
+        made_by = self.codec.provenance
         facts = {
             "audio": f"{self.sample_rate} Hz, mono",
             "codes": f"{self.frame_rate:g} frames/s, {self.num_codebooks} codebooks of "
@@ -291,7 +306,7 @@ class Tokenizer:
 
     def encode(
         self,
-        audio: Audio,
+        audio: AudioInput,
         sample_rate: int | None = None,
         *,
         num_codebooks: int | None = None,
@@ -306,13 +321,16 @@ class Tokenizer:
             progress: Whether long work shows a bar.
         """
         clip = audio_io.read(audio, sample_rate, self.sample_rate)
+        name = _name_of(audio, "audio")
         with bars.audio_bar(progress, audio_io.seconds(audio, sample_rate)) as bar:
-            [(_, codes)] = passes.encode_clips(self.codec, [clip], 1, num_codebooks, bar)
+            [(_, codes)] = passes.encode_clips(
+                self.codec, [clip], 1, num_codebooks, bar, lambda _: name
+            )
         return codes
 
     def encode_batch(
         self,
-        audios: Iterable[Audio],
+        audios: Iterable[AudioInput],
         sample_rate: int | Sequence[int | None] | None = None,
         *,
         num_codebooks: int | None = None,
@@ -342,15 +360,19 @@ class Tokenizer:
         # Long clips go first, so that the rows of a batch run out at about the same time.
         seconds = list(map(audio_io.seconds, audios, rates))
         order = sorted(range(len(clips)), key=lambda i: -seconds[i])
+
+        def name_of(at: int) -> object:
+            return _name_of(audios[order[at]], f"audios[{order[at]}]")
+
         with bars.audio_bar(progress, sum(seconds)) as bar, reader_threads() as pool:
             read = read_ahead((clips[i] for i in order), self.sample_rate, pool)
-            found = passes.encode_clips(self.codec, read, len(clips), num_codebooks, bar)
+            found = passes.encode_clips(self.codec, read, len(clips), num_codebooks, bar, name_of)
             by_index = {order[at]: codes for at, codes in found}
         return [by_index[i] for i in range(len(clips))]
 
     def encode_iter(
         self,
-        audios: Iterable[Audio],
+        audios: Iterable[AudioInput],
         sample_rate: int | None = None,
         *,
         num_codebooks: int | None = None,
@@ -363,14 +385,14 @@ class Tokenizer:
         _check_several(audios)
         keep = self.codec.codebooks_kept(num_codebooks)
 
-        def read(audio: Audio, name: str) -> Iterator[np.ndarray]:
+        def read(audio: AudioInput, name: str) -> Iterator[np.ndarray]:
             yield from audio_io.read(audio, sample_rate, self.sample_rate, name)
 
         clips = (read(_own_copy(audio), f"audios[{i}]") for i, audio in enumerate(audios))
         count = operator.length_hint(audios, sys.maxsize)
         return passes.encode_in_order(self.codec, clips, count, keep)
 
-    def project(self, audio: Audio, sample_rate: int | None = None) -> tuple[np.ndarray, ...]:
+    def project(self, audio: AudioInput, sample_rate: int | None = None) -> tuple[np.ndarray, ...]:
         """The semantic and the acoustic projection that the codebooks see, [frames, D] each.
 
         Raises:
@@ -396,10 +418,10 @@ class Tokenizer:
         if not np.isfinite(joined).all():
             raise CodeclabError("projections: have non-finite values; check what made them")
         if not len(joined):
-            return Codes(np.zeros((0, keep), np.int32), self.provenance)
+            return Codes(np.zeros((0, keep), np.int32), self.codec.provenance)
         self._flax("quantize_projected").loaded.check_encoder()
         found = engine.run_one(quantizer, QUANTIZING_PROJECTED, self.mesh, [joined], ["codes"])
-        return Codes(found["codes"][:, :keep], self.provenance)
+        return Codes(found["codes"][:, :keep], self.codec.provenance)
 
     def stream(self, sample_rate: int | None = None, *, num_codebooks: int | None = None) -> Stream:
         """Encode one clip as it arrives.
@@ -418,7 +440,7 @@ class Tokenizer:
 
     def latents(
         self,
-        audio: Audio,
+        audio: AudioInput,
         sample_rate: int | None = None,
         *,
         quantized: bool = True,
@@ -444,7 +466,7 @@ class Tokenizer:
         self,
         codes: ArrayLike,
         *,
-        layout: Layout | None = None,
+        layout: CodesLayout | None = None,
         seed: int = 0,
         progress: bool = True,
     ) -> np.ndarray:
@@ -457,18 +479,20 @@ class Tokenizer:
             seed: Of the noise, for a Flax decoder that draws some, as SNAC's does.
             progress: Whether long work shows a bar.
         """
+        self.codec.refresh()
         layout = layout or decoder_input.default_layout(self.codec, [codes], "codes")
         clip = decoder_input.from_codes(self.codec, codes, "codes", layout)
-        return self._decode([clip], progress, seed)[0]
+        return passes.finite(self.codec, self._decode([clip], progress, seed)[0], "codes")
 
     def decode_batch(
         self,
         codes: Iterable[ArrayLike],
         *,
         lengths: ArrayLike | None = None,
-        layout: Layout | None = None,
+        layout: CodesLayout | None = None,
         seed: int = 0,
         progress: bool = True,
+        check_finite: bool = False,
     ) -> list[np.ndarray]:
         """Several clips' codes -> their audio, as from `decode`.
 
@@ -478,7 +502,9 @@ class Tokenizer:
             layout: Of each clip, as for `decode`.
             seed: As for `decode`.
             progress: Whether long work shows a bar.
+            check_finite: Whether audio with NaN or infinity in it is refused, as `decode` does.
         """
+        self.codec.refresh()
         clips = [decoder_input.own_copy(clip, f"codes[{i}]") for i, clip in enumerate(codes)]
         layout = layout or decoder_input.default_layout(self.codec, clips, "codes")
         frames = [None] * len(clips) if lengths is None else as_array(lengths).ravel().tolist()
@@ -490,14 +516,17 @@ class Tokenizer:
             decoder_input.from_codes(self.codec, clip, f"codes[{i}]", layout, frames=frames[i])
             for i, clip in enumerate(clips)
         ]
-        return self._decode(checked, progress, seed)
+        waves = self._decode(checked, progress, seed)
+        if check_finite:
+            return [passes.finite(self.codec, x, f"codes[{i}]") for i, x in enumerate(waves)]
+        return waves
 
     def decode_latents(self, latents: ArrayLike, *, quantized: bool = True) -> np.ndarray:
         """[frames, width], as `latents` gives with the same `quantized` -> float32 [samples]."""
         clip = decoder_input.from_latents(self._flax("decode_latents"), latents, quantized)
-        return self._decode([clip], progress=True, seed=0)[0]
+        return passes.finite(self.codec, self._decode([clip], progress=True, seed=0)[0], "latents")
 
-    def decode_stream(self, *, layout: Layout = "frames_first") -> DecodeStream:
+    def decode_stream(self, *, layout: CodesLayout = "frames_first") -> DecodeStream:
         """Decode one clip as its frames arrive. `layout` is as for `decode`.
 
         Raises:
@@ -506,6 +535,10 @@ class Tokenizer:
         codec = self._flax("decode_stream")
         self._needs_streams(self.decoder, "decode_stream")
         return DecodeStream(codec, layout)
+
+    @property
+    def _name(self) -> str:
+        return self.codec.provenance.architecture
 
     def _decode(self, clips: list[DecoderInput], progress: bool, seed: int) -> list[np.ndarray]:
         seed = whole_number("seed", seed, least=0, most=LARGEST_SEED)
@@ -518,7 +551,9 @@ class Tokenizer:
                 filled[index] += len(piece)
         return waves
 
-    def _activations(self, audio: Audio, rate: int | None, *names: str) -> tuple[np.ndarray, ...]:
+    def _activations(
+        self, audio: AudioInput, rate: int | None, *names: str
+    ) -> tuple[np.ndarray, ...]:
         clip = audio_io.read(audio, rate, self.sample_rate)
         with bars.audio_bar(True, audio_io.seconds(audio, rate)) as bar:
             [(_, _, found)] = self.codec.encode_clips(
@@ -528,26 +563,27 @@ class Tokenizer:
 
     def _flax(self, what: str) -> FlaxCodec:
         if not isinstance(self.codec, FlaxCodec):
-            raise CodeclabError(
-                f"{what}: {self.provenance.architecture} is not a Flax model; use encode and decode"
-            )
+            raise CodeclabError(f"{what}: {self._name} is not a Flax model; use encode and decode")
         return self.codec
 
     def _needs_streams(self, network: Encoder | Decoder, what: str) -> None:
         if not isinstance(network, Streams):
             raise CodeclabError(
-                f"{what}: {self.provenance.architecture} is not causal; use encode or decode on "
-                "whole clips"
+                f"{what}: {self._name} is not causal; use encode or decode on whole clips"
             )
 
     def _needs_projections(self, what: str) -> Projects:
         if not isinstance(quantizer := self._flax(what).quantizer, Projects):
-            name = self.provenance.architecture
+            name = self._name
             raise CodeclabError(f"{what}: {name} has no split quantizer; use latents")
         return quantizer
 
 
-def _own_copy(audio: Audio) -> Audio:
+def _name_of(audio: AudioInput, otherwise: str) -> object:
+    return audio if isinstance(audio, str | os.PathLike) else otherwise
+
+
+def _own_copy(audio: AudioInput) -> AudioInput:
     """An iterator may fill the same buffer with its next clip before this one has been read."""
     try:
         samples = as_array(audio)
@@ -556,7 +592,7 @@ def _own_copy(audio: Audio) -> Audio:
     return audio if samples.dtype.kind in "OSU" else samples.copy()
 
 
-def _check_several(audios: Iterable[Audio]) -> None:
+def _check_several(audios: Iterable[AudioInput]) -> None:
     samples = isinstance(audios, np.ndarray | jax.Array) and audios.dtype.kind not in "OU"
     if samples or hasattr(audios, "detach") or isinstance(audios, str | os.PathLike):
         raise CodeclabError(

@@ -9,11 +9,47 @@ import numpy as np
 from codeclab import levels
 from codeclab.checks import whole_number
 from codeclab.errors import CodeclabError
+from codeclab.formats.audio.pcm import RATES
 from codeclab.formats.provenance import Provenance
+from codeclab.weights.settings import MOST_LAYERS, MOST_SIZE
 
 Arrays = dict[str, np.ndarray]
 Blocks = Iterable[np.ndarray]  # one clip: mono float32 at the model's rate
-OnFailure = Callable[[int, CodeclabError], None]  # gets a clip's index, and why it cannot be read
+OnFailure = Callable[[int, CodeclabError], None]  # gets a clip's index, and why it has no codes
+
+
+class ClipError(CodeclabError):
+    """A codec has failed on one clip. It knows no clip's name, so its caller must add that."""
+
+
+def no_memory_for_clip(model: str, seconds: float) -> ClipError:
+    return ClipError(
+        f"{model} ran out of memory on this clip of {seconds:,.1f} s, which it must take whole; "
+        "cut it into pieces, as tokenize does with --max-seconds"
+    )
+
+
+def check_sizes(made_by: Provenance, num_codebooks: int, output_rate: int) -> None:
+    """Refuse a user's codec whose sizes are past the limits that the built-in ones have."""
+    name = made_by.architecture
+    for what, rate in (("sample rate", made_by.sample_rate), ("output rate", output_rate)):
+        whole_number(f"{name}: the {what}", rate, RATES[0], RATES[-1])
+    whole_number(f"{name}: the hop", made_by.hop, most=MOST_SIZE)
+    whole_number(f"{name}: the number of codebooks", num_codebooks, most=MOST_LAYERS)
+    whole_number(f"{name}: the codebook size", made_by.codebook_size, most=2**31)
+
+
+def check_codes_in_range(codes: np.ndarray, made_by: Provenance) -> None:
+    """For what an encoder has just made, [frames, up to all codebooks]."""
+    smallest = min(made_by.codebook_sizes or [made_by.codebook_size])
+    if not codes.size or 0 <= codes.min() <= codes.max() < smallest:  # the quick, usual case
+        return
+    outside = (codes < 0) | (codes >= made_by.sizes(codes.shape[1]))
+    if outside.any():
+        raise CodeclabError(
+            f"{made_by.architecture}: its encoder gave the code {codes[outside][0]}, which is "
+            "outside its codebook; correct the encoder or codebook_size"
+        )
 
 
 class Progress(Protocol):
@@ -64,7 +100,8 @@ class Codec(abc.ABC):
     ) -> Iterator[tuple[int, int, Arrays]]:
         """Each of about `count` clips as it ends: its index, its samples and the named outputs.
 
-        With `failed`, a clip whose reading fails is reported there and the others go on.
+        With `failed`, a clip that cannot be read or encoded is reported there, and the others go
+        on. The error is the reader's own, or a `ClipError`.
         A clip's blocks must not change until the clip has ended.
         """
 
@@ -74,12 +111,23 @@ class Codec(abc.ABC):
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Each clip's index with the next piece of its audio. The last may run past `samples`."""
 
+    def refresh(self) -> None:  # noqa: B027
+        """Bring `provenance` up to date, for a codec that cannot tell when its weights change."""
+
     def check_encoder(self, *, latents: bool = False) -> None:
-        """Call before codes are stored. Refuses if they may be wrong, or latents are lacking."""
+        """Call at the start of a run that makes codes, and before reading `provenance` for it.
+
+        It refuses if the codes may be wrong, or latents are wanted and lacking.
+        """
         if latents:
             raise self.lacks("latents", "use its codes")
+        self.refresh()
 
     def check_decoder(self) -> None:
+        """Call before decoding. It refuses if there is no decoder, or its audio may be wrong."""
+        self.require_decoder()
+
+    def require_decoder(self) -> None:
         if not self.has_decoder:
             raise self.lacks("decoder", "give its codes to the model that was trained on them")
 

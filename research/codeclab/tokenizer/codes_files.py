@@ -1,6 +1,7 @@
 """Audio files to codes files, and back."""
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codeclab.display import bars
@@ -11,7 +12,7 @@ from codeclab.formats.codes import Codes
 from codeclab.models.qwen.family import QWEN
 from codeclab.tokenizer import decoder_input, passes
 from codeclab.tokenizer.codec import Codec
-from codeclab.tokenizer.decoder_input import Layout
+from codeclab.tokenizer.decoder_input import CodesLayout
 
 # The digests that codes record, of the models that an alias names.
 ALIASES = {
@@ -30,7 +31,13 @@ def encode_files(
     """Each audio file's codes, once they are in its target. The others go on past a fault."""
     clips = (audio.read_file(source, codec.provenance.sample_rate) for source, _ in pairs)
     for index, codes in passes.encode_clips(
-        codec, clips, len(pairs), num_codebooks, bar, lambda _, error: failed(error)
+        codec,
+        clips,
+        len(pairs),
+        num_codebooks,
+        bar,
+        lambda i: pairs[i][0],
+        lambda _, error: failed(error),
     ):
         target = pairs[index][1]
         try:
@@ -56,6 +63,22 @@ def model_for(path: Path) -> str:
     )
 
 
+def files_of_doubtful_layout(codec: Codec, sources: Iterable[Path]) -> dict[Path, CodeclabError]:
+    """The files that need their layout named, judged by the shapes of all, each with its error."""
+    shapes = {}
+    for source in sources:
+        if source.suffix.lower() != ".rvq":  # which has one layout
+            with contextlib.suppress(CodeclabError):  # decoding it will say what is wrong
+                if (codes := Codes.load(source)).provenance is None:
+                    shapes[source] = codes.shape
+    doubtful = decoder_input.doubtful_shapes(shapes.values(), codec.num_codebooks)
+    return {
+        source: decoder_input.layout_needed(source, shape)
+        for source, shape in shapes.items()
+        if shape in doubtful
+    }
+
+
 def decode_file(
     codec: Codec,
     source: Path,
@@ -63,16 +86,16 @@ def decode_file(
     *,
     num_codebooks: int | None,
     rvq_codebooks: int | None,
-    layout: Layout | None,
+    layout: CodesLayout,
 ) -> float:
     """Write a codes file's audio piece by piece, and give its seconds."""
     codes = Codes.load(source, num_codebooks=rvq_codebooks)
     if source.suffix.lower() == ".rvq":  # has one layout
         layout = "frames_first"
-    layout = layout or decoder_input.default_layout(codec, [codes], str(source))
     clip = decoder_input.from_codes(codec, codes, str(source), layout, keep=num_codebooks)
     seconds = clip.samples / codec.output_rate
     with bars.audio_bar(True, seconds) as bar:
-        pieces = (wave for _, wave in passes.decode_pieces(codec, [clip], bar))
+        decoded = passes.decode_pieces(codec, [clip], bar)
+        pieces = (passes.finite(codec, wave, source) for _, wave in decoded)
         wave_file.write_audio(target, pieces, codec.output_rate, clip.samples)
     return seconds

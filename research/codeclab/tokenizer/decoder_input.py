@@ -2,7 +2,7 @@
 
 import dataclasses
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -17,27 +17,46 @@ from codeclab.models.base import OwnsCodebooks
 from codeclab.tokenizer.codec import Codec, DecoderInput
 from codeclab.tokenizer.flax_codec import FlaxCodec
 
-Layout = Literal["frames_first", "codebooks_first"]
+CodesLayout = Literal["frames_first", "codebooks_first"]
+Shape = tuple[int, ...]
 _SPECIAL_TOKENS = 8  # how far past a codebook's end language models put theirs
 
 
-def check_layout(layout: Layout) -> None:
-    if layout not in typing.get_args(Layout):
+def check_layout(layout: CodesLayout) -> None:
+    if layout not in typing.get_args(CodesLayout):
         raise CodeclabError(f"layout: {layout!r} is unknown; give frames_first or codebooks_first")
 
 
-def default_layout(codec: Codec, clips: Sequence[ArrayLike], name: str) -> Layout:
-    """Frames first, unless every clip could well be a few codebooks of a few more frames."""
-    for clip in clips:
-        shape = _as_numbers(clip, name).shape
-        doubtful = len(shape) == 2 and 0 < shape[0] < shape[1] < codec.num_codebooks
-        if getattr(clip, "provenance", None) or not doubtful:
-            return "frames_first"
-    if clips:
-        raise CodeclabError(
-            f"{name}: in the shape {list(shape)} either axis could be the codebooks; give the "
-            "layout, frames_first or codebooks_first"
-        )
+def doubtful_shapes(shapes: Iterable[Shape], most: int) -> set[Shape]:
+    """Of the shapes of a batch's or a folder's clips, those that must not be read frames first.
+
+    A clip with up to `most` frames fits a model of `most` codebooks either way round. It is in
+    doubt if the clips as a whole look like [codebooks, frames].
+    """
+    tables = {shape for shape in shapes if len(shape) == 2 and min(shape)}
+    firsts, seconds = ({shape[axis] for shape in tables} for axis in (0, 1))
+    one_fits_only_transposed = any(first <= most < second for first, second in tables)
+    only_the_second_axis_varies = len(firsts) == 1 and len(seconds) > 1
+    all_are_wide = all(first < second < most for first, second in tables)
+    if one_fits_only_transposed or only_the_second_axis_varies or all_are_wide:
+        return {shape for shape in tables if max(shape) <= most}
+    return set()
+
+
+def layout_needed(name: object, shape: Shape) -> CodeclabError:
+    return CodeclabError(
+        f"{name}: in the shape {list(shape)} either axis could be the codebooks; give the layout "
+        "(--layout), frames_first or codebooks_first"
+    )
+
+
+def default_layout(codec: Codec, clips: Sequence[ArrayLike], name: str) -> CodesLayout:
+    """Frames first, unless the clips' shapes put that in doubt, which is refused."""
+    # Codes that know their provenance are frames first, and so are their companions.
+    if not any(getattr(clip, "provenance", None) for clip in clips):
+        shapes = [_as_numbers(clip, name).shape for clip in clips]
+        if doubtful := doubtful_shapes(shapes, codec.num_codebooks):
+            raise layout_needed(name, min(doubtful))
     return "frames_first"
 
 
@@ -61,7 +80,7 @@ def from_codes(
     codec: Codec,
     given: ArrayLike,
     name: str,
-    layout: Layout = "frames_first",
+    layout: CodesLayout = "frames_first",
     *,
     frames: int | None = None,
     keep: int | None = None,
@@ -79,7 +98,7 @@ def from_codes(
     return DecoderInput(ours.keep(codes, keep or count), codec.output_samples(samples))
 
 
-def as_frames(given: ArrayLike, name: str, layout: Layout, most: int) -> np.ndarray:
+def as_frames(given: ArrayLike, name: str, layout: CodesLayout, most: int) -> np.ndarray:
     """Integers [frames, 1 to `most` codebooks]."""
     check_layout(layout)
     stored = _as_numbers(given, name)
@@ -114,7 +133,9 @@ def _check_range(codes: np.ndarray, name: str, sizes: Sequence[int]) -> None:
     )
 
 
-def _check_provenance(codec: Codec, theirs: Provenance | None, name: str, layout: Layout) -> None:
+def _check_provenance(
+    codec: Codec, theirs: Provenance | None, name: str, layout: CodesLayout
+) -> None:
     if theirs is None:
         return
     ours = codec.provenance

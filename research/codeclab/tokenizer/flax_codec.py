@@ -4,28 +4,45 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from flax import nnx
 from jax.sharding import Mesh
 
 from codeclab import levels
 from codeclab.errors import CodeclabError
 from codeclab.formats.provenance import Provenance
 from codeclab.layers.quantizers.base import Quantizer
-from codeclab.layers.task import first_codebooks
-from codeclab.models.networks import RandomDecoder, decoding_of, encoding_of, with_noise_columns
+from codeclab.layers.task import Task, first_codebooks, with_exact_products
+from codeclab.models.networks import (
+    RandomDecoder,
+    decoding_of,
+    encoding_of,
+    set_to_inference,
+    with_noise_columns,
+)
 from codeclab.models.registry import BUILT_IN
-from codeclab.runtime import engine
+from codeclab.runtime import engine, memory
 from codeclab.runtime.mesh import MODEL, arrange, on_cpu
 from codeclab.runtime.tape import Span
-from codeclab.tokenizer.codec import Arrays, Blocks, Codec, DecoderInput, OnFailure, Progress
-from codeclab.tokenizer.loaded import LoadedModel
+from codeclab.tokenizer.codec import (
+    Arrays,
+    Blocks,
+    Codec,
+    DecoderInput,
+    OnFailure,
+    Progress,
+    check_codes_in_range,
+    check_sizes,
+    no_memory_for_clip,
+)
+from codeclab.tokenizer.loaded import LoadedModel, Snapshot
 from codeclab.tokenizer.quantizing import DEQUANTIZING, QUANTIZING
-from codeclab.tokenizer.sharing import check_that_clips_can_share_a_row
+from codeclab.tokenizer.trials import DecoderTrial, EncoderTrial, Trial, UserNetwork
 
 
 class FlaxCodec(Codec):
     """It follows changes to the networks. A `mesh` replaces the one that they were loaded on.
 
-    The claim of a user's `Task` that clips may share a row is tried first, unless `trusted`.
+    A user's networks are tried before their first use and after each change, unless `trusted`.
     """
 
     def __init__(
@@ -36,7 +53,7 @@ class FlaxCodec(Codec):
         self.strict = loaded.strict
         self.on_accelerator = not on_cpu(self.mesh)
         self._trusted = trusted or loaded.family in BUILT_IN
-        self._tried: Provenance | None = None
+        self._tried: dict[type[Trial], Snapshot] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return FlaxCodec, (self.loaded,)  # devices belong to their process
@@ -68,17 +85,53 @@ class FlaxCodec(Codec):
             raise self.lacks("`quantizer` to give latents", "use its codes")
         return quantizer
 
+    @property
+    def encoding(self) -> Task:
+        return self._exact(encoding_of(self.loaded.model))
+
+    @property
+    def decoding(self) -> Task:
+        return self._exact(decoding_of(self.loaded.decoder))
+
+    def _exact(self, task: Task) -> Task:
+        """The layers of the built-in models name their precision themselves."""
+        return task if self.loaded.family in BUILT_IN else with_exact_products(task)
+
     def check_encoder(self, *, latents: bool = False) -> None:
         if latents:
             _ = self.quantizer
         self.loaded.check_encoder()
-        if not self._trusted and self._tried != self.provenance:
-            check_that_clips_can_share_a_row(self.loaded.model, self.provenance, self._rows()[0])
-            self._tried = self.provenance
+        self._try(EncoderTrial, self.loaded.model)
 
     def check_decoder(self) -> None:
         super().check_decoder()
-        _ = self.loaded.decoder  # which is loaded now
+        self._try(DecoderTrial, self.loaded.decoder)  # which is loaded now
+
+    def check_saved_copy(self) -> None:
+        """Refuse networks that `load` would not give back. They may be in training mode."""
+        if self._trusted:
+            return
+        networks: dict[type[Trial], UserNetwork] = {EncoderTrial: self.loaded.model}
+        if self.has_decoder:
+            networks[DecoderTrial] = self.loaded.decoder
+        for kind, network in networks.items():
+            set_to_inference(copy := nnx.clone(network))
+            self._trial(kind, copy).check_saved_copy(self.loaded.family)
+
+    def _try(self, kind: type[Trial], network: UserNetwork) -> None:
+        if self._trusted or (kind in self._tried and self._tried[kind].matches(network)):
+            return
+        with memory.explained_on(self.mesh):
+            trial = self._trial(kind, network)
+            trial.check_batching(self._rows()[0])
+            trial.check_saved_copy(self.loaded.family)
+        self._tried[kind] = Snapshot(network)
+
+    def _trial(self, kind: type[Trial], network: UserNetwork) -> Trial:
+        made_by = self.provenance
+        check_sizes(made_by, self.num_codebooks, self.output_rate)
+        task = self.encoding if kind is EncoderTrial else self.decoding
+        return kind(network, task, made_by, self.output_rate, self.strict)
 
     def lanes(self) -> list["FlaxCodec"]:
         self.check_encoder()
@@ -88,7 +141,7 @@ class FlaxCodec(Codec):
         return [arrange(list(row), self.mesh.shape[MODEL]) for row in self.mesh.devices]
 
     def clips_at_once(self, count: int) -> int:
-        return engine.layout(encoding_of(self.loaded.model), self.mesh, count).rows
+        return engine.layout(self.encoding, self.mesh, count).rows
 
     def encode_clips(
         self,
@@ -101,7 +154,7 @@ class FlaxCodec(Codec):
     ) -> Iterator[tuple[int, int, Arrays]]:
         self.check_encoder()
         model, made_by = self.loaded.model, self.provenance
-        task = first_codebooks(encoding_of(model), num_codebooks, made_by.levels)
+        task = first_codebooks(self.encoding, num_codebooks, made_by.levels)
         broken = set()
 
         def guarded(index: int, clip: Blocks) -> Blocks:
@@ -114,9 +167,21 @@ class FlaxCodec(Codec):
                 broken.add(index)
                 failed(index, error)
 
+        def too_long(span: Span) -> None:
+            error = no_memory_for_clip(made_by.architecture, span.positions / made_by.sample_rate)
+            if failed is None:
+                raise error
+            if span.clip not in broken:
+                broken.add(span.clip)
+                failed(span.clip, error)
+
         def pieces() -> Iterator[tuple[Span, Arrays]]:
             read = itertools.starmap(guarded, enumerate(clips))
-            for span, arrays in engine.run_clips(model, task, self.mesh, read, count, names):
+            for span, arrays in engine.run_clips(
+                model, task, self.mesh, read, count, names, too_long
+            ):
+                if "codes" in arrays:
+                    check_codes_in_range(arrays["codes"], made_by)
                 progress.update(span.positions / made_by.sample_rate)
                 yield span, arrays
 
@@ -129,9 +194,8 @@ class FlaxCodec(Codec):
         # Long clips go first, so that the rows of a batch run out at about the same time.
         order = sorted(range(len(clips)), key=lambda i: -clips[i].samples)
         blocks = ([self.decoder_block(clips[i].values, seed)] for i in order)
-        task = decoding_of(decoder)
         for span, arrays in engine.run_clips(
-            decoder, task, self.mesh, blocks, len(clips), ["wave"]
+            decoder, self.decoding, self.mesh, blocks, len(clips), ["wave"]
         ):
             yield order[span.clip], arrays["wave"].ravel()
 

@@ -16,8 +16,9 @@ from codeclab.formats.provenance import Provenance
 from codeclab.layers.linear import Precision
 from codeclab.models.base import Decoder, Encoder, Windowed
 from codeclab.models.family import config_json
-from codeclab.models.networks import BaseDecoder
+from codeclab.models.networks import BaseDecoder, set_to_inference
 from codeclab.models.registry import family_of_modules, open_model
+from codeclab.runtime import out_of_memory
 from codeclab.runtime.compile_cache import enable_compile_cache
 from codeclab.runtime.mesh import MeshLike, make_mesh, place
 from codeclab.storage.files import PathLike
@@ -37,7 +38,7 @@ class Origin(NamedTuple):
     strict: bool = True
 
 
-class _Snapshot:
+class Snapshot:
     """Tells whether a network has changed, without keeping its old weights alive."""
 
     def __init__(self, network: Encoder | Decoder) -> None:
@@ -56,8 +57,8 @@ class LoadedModel:
     def __init__(self, origin: Origin) -> None:
         self.strict = origin.strict
         self._origin = origin._replace(encoder=None, decoder=None)
-        self._as_loaded: dict[str, _Snapshot] = {}
-        self._digested: _Snapshot | None = None
+        self._as_loaded: dict[str, Snapshot] = {}
+        self._digested: Snapshot | None = None
         self._checkpoint: Checkpoint | None = None
         self._decoder_digest: str | None = None  # of the checkpoint's decoder, once it is known
         if origin.name is None:
@@ -70,11 +71,12 @@ class LoadedModel:
         self.mesh = make_mesh(origin.mesh)
         self._place = functools.partial(place, self.mesh)
         enable_compile_cache()
-        self.model = self._load_encoder() if origin.encoder is None else origin.encoder
+        with out_of_memory.while_loading(origin.name or self.family.name):
+            self.model = self._load_encoder() if origin.encoder is None else origin.encoder
+            for network in (origin.encoder, origin.decoder):
+                for variable in table.by_path(network).values():
+                    variable.set_value(self._place(variable, variable.get_value()))
         self._decoder = origin.decoder
-        for network in (origin.encoder, origin.decoder):
-            for variable in table.by_path(network).values():
-                variable.set_value(self._place(variable, variable.get_value()))
         if origin.decoder is not None:
             self._check_agreement(origin.decoder, "decoder")
 
@@ -83,7 +85,8 @@ class LoadedModel:
         encoder, self._digest = self.family.load_encoder(
             self._checkpoint, self._place, self._origin.window, self._origin.precision
         )
-        self._digested = self._as_loaded["encoder"] = _Snapshot(encoder)
+        set_to_inference(encoder)
+        self._digested = self._as_loaded["encoder"] = Snapshot(encoder)
         return encoder
 
     def _read_decoder(self, place: table.Place) -> tuple[Decoder, str]:
@@ -91,7 +94,11 @@ class LoadedModel:
         assert self._checkpoint is not None
         assert self.family.decoder is not None
         precision = self._origin.precision
-        decoder, weights = self.family.decoder.load(self._checkpoint, place, precision=precision)
+        with out_of_memory.while_loading(self._origin.name):
+            decoder, weights = self.family.decoder.load(
+                self._checkpoint, place, precision=precision
+            )
+        set_to_inference(decoder)
         self._check_agreement(decoder, str(self._checkpoint.source))
         return decoder, hashlib.sha256(weights.encode() + config_json(decoder.cfg)).hexdigest()
 
@@ -101,7 +108,7 @@ class LoadedModel:
             raise _changed_since_pickling(self._origin)
         self._decoder_digest = digest
         self._lend_quantizer(decoder)
-        self._as_loaded["decoder"] = _Snapshot(decoder)
+        self._as_loaded["decoder"] = Snapshot(decoder)
         return decoder
 
     def _check_agreement(self, decoder: Decoder, source: str) -> None:
@@ -137,7 +144,7 @@ class LoadedModel:
         """What this tokenizer's codes record. The digest follows changes to `model`."""
         if self._digested is None or not self._digested.matches(self.model):
             self._digest = table.digest(self.family.encoder.table(self.model))
-            self._digested = _Snapshot(self.model)
+            self._digested = Snapshot(self.model)
         window = None
         if self.family.takes_window and isinstance(self.model, Windowed):
             window = self.model.window

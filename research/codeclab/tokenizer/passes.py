@@ -1,7 +1,7 @@
 """Passes of any codec over many clips, piece by piece."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from codeclab.ahead import read_ahead, reader_threads
 from codeclab.display.bars import Bar
 from codeclab.errors import CodeclabError
 from codeclab.formats.codes import Codes
-from codeclab.tokenizer.codec import Blocks, Codec, DecoderInput, OnFailure, Progress
+from codeclab.tokenizer.codec import Blocks, ClipError, Codec, DecoderInput, OnFailure, Progress
 
 
 def encode_clips(
@@ -18,18 +18,32 @@ def encode_clips(
     count: int,
     num_codebooks: int | None,
     bar: Progress,
+    name_of: Callable[[int], object],
     failed: OnFailure | None = None,
 ) -> Iterator[tuple[int, Codes]]:
-    """Each clip's index and codes as it ends. The arguments are as for `Codec.encode_clips`."""
-    provenance, kept = codec.provenance, codec.codebooks_kept(num_codebooks)
-    for index, samples, outputs in codec.encode_clips(clips, count, kept, bar, failed):
+    """Each clip's index and codes as it ends. `name_of` gives a clip's name in errors.
+
+    The other arguments are as for `Codec.encode_clips`.
+    """
+
+    def report(index: int, error: CodeclabError) -> None:
+        if isinstance(error, ClipError):  # a reader's errors name the clip already
+            error.args = (f"{name_of(index)}: {error}",)
+        if failed is None:
+            raise error
+        failed(index, error)
+
+    kept = codec.codebooks_kept(num_codebooks)
+    codec.check_encoder()
+    provenance = codec.provenance
+    for index, samples, outputs in codec.encode_clips(clips, count, kept, bar, report):
         yield index, Codes(outputs["codes"], provenance, samples)
 
 
 def encode_in_order(
     codec: Codec, clips: Iterable[Iterator[np.ndarray]], count: int, num_codebooks: int | None
 ) -> Iterator[Codes]:
-    """Each clip's codes in turn. A clip that cannot be read raises its error in its turn."""
+    """Each clip's codes in turn. A clip that fails raises its error in its turn."""
     failures: dict[int, CodeclabError] = {}
     early: dict[int, Codes] = {}
     due = 0
@@ -37,7 +51,13 @@ def encode_in_order(
         read = read_ahead(clips, codec.provenance.sample_rate, pool)
         until_failure = itertools.takewhile(lambda _: not failures, read)
         for index, codes in encode_clips(
-            codec, until_failure, count, num_codebooks, Bar(False), failures.__setitem__
+            codec,
+            until_failure,
+            count,
+            num_codebooks,
+            Bar(False),
+            "audios[{}]".format,
+            failures.__setitem__,
         ):
             early[index] = codes
             while due in early:
@@ -57,3 +77,13 @@ def decode_pieces(
         owed[index] -= len(wave)
         bar.update(len(wave) / codec.output_rate)
         yield index, wave
+
+
+def finite(codec: Codec, wave: np.ndarray, name: object) -> np.ndarray:
+    """`wave`, unless the decoder has put NaN or infinity in it. `name` is that of the codes."""
+    if not np.isfinite(wave).all():
+        raise CodeclabError(
+            f"{name}: {codec.provenance.architecture} decoded non-finite samples; check the "
+            "decoder's weights and its precision"
+        )
+    return wave

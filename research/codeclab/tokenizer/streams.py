@@ -8,10 +8,10 @@ from codeclab.formats import audio as audio_io
 from codeclab.formats.audio import pcm
 from codeclab.formats.codes import Codes
 from codeclab.layers.task import first_codebooks
-from codeclab.models.networks import decoding_of, encoding_of
 from codeclab.runtime.stream import LiveClip
-from codeclab.tokenizer import decoder_input
-from codeclab.tokenizer.decoder_input import Layout
+from codeclab.tokenizer import decoder_input, passes
+from codeclab.tokenizer.codec import check_codes_in_range
+from codeclab.tokenizer.decoder_input import CodesLayout
 from codeclab.tokenizer.flax_codec import FlaxCodec
 
 
@@ -22,7 +22,7 @@ class Stream:
         codec.check_encoder()
         model, self._provenance = codec.loaded.model, codec.provenance
         self._conditioner = audio_io.Conditioner("stream", sample_rate, model.cfg.sampling_rate)
-        task = first_codebooks(encoding_of(model), num_codebooks, self._provenance.levels)
+        task = first_codebooks(codec.encoding, num_codebooks, self._provenance.levels)
         self._clip: LiveClip | None = LiveClip(model, task, codec.mesh, "codes")
         self._none = np.zeros((0, num_codebooks), np.int32)
 
@@ -46,20 +46,23 @@ class Stream:
         return self._codes(*clip.feed(rest[:, None], last=True))
 
     def _codes(self, pieces: list[np.ndarray], samples: int) -> Codes:
-        return Codes(np.concatenate([self._none, *pieces]), self._provenance, samples)
+        codes = np.concatenate([self._none, *pieces])
+        check_codes_in_range(codes, self._provenance)
+        return Codes(codes, self._provenance, samples)
 
 
 class DecodeStream:
     """Made by `Tokenizer.decode_stream`. Its results, joined, are the audio of the whole clip."""
 
-    def __init__(self, codec: FlaxCodec, layout: Layout) -> None:
+    def __init__(self, codec: FlaxCodec, layout: CodesLayout) -> None:
         decoder_input.check_layout(layout)
+        codec.check_decoder()
         decoder = codec.loaded.decoder
         self._codec = codec
         self._layout = layout
         self._codebooks: int | None = None
         self._frames = 0
-        self._clip = LiveClip(decoder, decoding_of(decoder), codec.mesh, "wave")
+        self._clip = LiveClip(decoder, codec.decoding, codec.mesh, "wave")
 
     def push(self, codes: ArrayLike) -> np.ndarray:
         """Add frames [F, codebooks] -> all of their audio at once, float32 [F * hop].
@@ -73,7 +76,8 @@ class DecodeStream:
         block = self._codec.decoder_block(checked.values, start=self._frames)
         self._frames += len(block)
         pieces, _ = self._clip.feed(block, last=False)
-        return np.concatenate([np.zeros(0, np.float32), *map(np.ravel, pieces)])[: checked.samples]
+        wave = np.concatenate([np.zeros(0, np.float32), *map(np.ravel, pieces)])[: checked.samples]
+        return passes.finite(self._codec, wave, "stream")
 
     def _check_codebooks(self, count: int) -> None:
         self._codebooks = self._codebooks or count

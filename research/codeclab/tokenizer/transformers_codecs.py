@@ -4,7 +4,6 @@ Each clip goes through alone, since padding changes the codes of all of them nea
 throughout.
 """
 
-import contextlib
 import hashlib
 import importlib
 import inspect
@@ -12,13 +11,13 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from codeclab.errors import CodeclabError, install_extra, one_line
 from codeclab.formats.provenance import Provenance
+from codeclab.runtime import out_of_memory, torch_devices
 from codeclab.runtime.mesh import MeshLike
 from codeclab.storage.files import PathLike
 from codeclab.tokenizer.functions import FunctionCodec
@@ -54,14 +53,14 @@ class TransformersCodec(FunctionCodec):
         self.strict = checkpoint.strict
         self._check_runnable(checkpoint)
         self._torch = importlib.import_module("torch")
-        self._device = self._choose_device(mesh)
+        self._device = torch_devices.choose_device(mesh, self._name)
         self.on_accelerator = self._device != "cpu"
-        self._load(checkpoint)
+        with out_of_memory.while_loading(self._name):
+            self._load(checkpoint)
+            self._hop = self._find_hop()
+            count = self._encode_wave(np.zeros(8 * self._hop, np.float32)).shape[1]
 
         cfg, extractor = self._model.config, self._extractor
-        hop = getattr(cfg, "encoder_hop_length", None) or getattr(cfg, "hop_length", None)
-        self._hop: int = hop or extractor.hop_length * extractor.subsampling_factor
-        count = self._encode_wave(np.zeros(8 * self._hop, np.float32)).shape[1]
         settings = extractor.to_dict() | checkpoint.settings
         recorded = {
             key: value
@@ -101,21 +100,6 @@ class TransformersCodec(FunctionCodec):
                     f"({one_line(error)}); {install_extra('torch')}"
                 ) from None
 
-    def _choose_device(self, mesh: MeshLike) -> str:
-        gpus = self._torch.cuda.device_count()
-        wanted = str(mesh).lower()
-        if wanted in ("none", "all", "1"):
-            return "cuda:0" if gpus else "cpu"
-        if wanted in ("cpu", "cpu:0"):
-            return "cpu"
-        gpu = re.fullmatch(r"(?:cuda|gpu)(?::(\d+))?", wanted)
-        if not gpu or int(gpu[1] or 0) >= gpus:
-            raise CodeclabError(
-                f"devices {one_line(ValueError(mesh))}: {self._name} runs on one of torch's "
-                f"devices, which are the CPU and {gpus} GPUs; give cpu, or a GPU such as cuda:0"
-            )
-        return f"cuda:{gpu[1] or 0}"
-
     def _load(self, checkpoint: Checkpoint) -> None:
         transformers = importlib.import_module("transformers")
         place, revision = str(checkpoint.source.parent), ""
@@ -128,6 +112,8 @@ class TransformersCodec(FunctionCodec):
                 place, dtype=self._torch.float32, output_loading_info=True, **options
             )
         except Exception as error:  # each reader of a file has errors of its own
+            if out_of_memory.ran_out(error):
+                raise
             raise CodeclabError(
                 f"{self._name}: transformers cannot load it ({one_line(error):.300}); give a model "
                 "with its config, preprocessor_config.json and weights, or upgrade transformers"
@@ -140,29 +126,22 @@ class TransformersCodec(FunctionCodec):
         checkpoint.ignore("tensors", sorted(found["unexpected_keys"]))
         self._model = model.to(self._device).eval()
 
+    def _find_hop(self) -> int:
+        cfg, extractor = self._model.config, self._extractor
+        hop = getattr(cfg, "encoder_hop_length", None) or getattr(cfg, "hop_length", None)
+        return hop or extractor.hop_length * extractor.subsampling_factor
+
     def _digest(self) -> str:
         """It leaves out the tensors' names and order, which change between releases."""
         tensors = (x.cpu().contiguous().numpy() for x in self._model.state_dict().values())
         hashes = sorted(hashlib.sha256(tensor.tobytes()).digest() for tensor in tensors)
         return hashlib.sha256(b"".join(hashes)).hexdigest()
 
-    @contextlib.contextmanager
-    def _running(self, frames: int) -> Iterator[None]:
-        exact = self._torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-        try:
-            with self._torch.inference_mode(), exact:
-                yield
-        except RuntimeError as error:  # as when global attention runs out of memory
-            raise CodeclabError(
-                f"{self._name}: failed on a clip of {frames:,} frames ({one_line(error):.200}); if "
-                "it is long, cut it into segments"
-            ) from None
-
     def _encode_wave(self, wave: np.ndarray) -> np.ndarray:
         if self._kind.whole_frame:
             wave = np.pad(wave, (0, max(self._hop - len(wave), 0)))
         taken = inspect.signature(self._model.encode).parameters
-        with self._running(len(wave) // self._hop):
+        with torch_devices.exact_float32():
             rate = self._extractor.sampling_rate
             features = self._extractor(wave, sampling_rate=rate, return_tensors="pt")
             inputs = {key: x.to(self._device) for key, x in features.items() if key in taken}
@@ -174,8 +153,14 @@ class TransformersCodec(FunctionCodec):
     def _decode_codes(self, codes: np.ndarray) -> np.ndarray:
         batch = self._torch.tensor(codes.T[None], dtype=self._torch.long, device=self._device)
         inputs = (batch[None], [None]) if self._kind.in_chunks else (batch,)
-        with self._running(len(codes)):
-            return self._model.decode(*inputs).audio_values.cpu().numpy()
+        try:
+            with torch_devices.exact_float32():
+                return self._model.decode(*inputs).audio_values.cpu().numpy()
+        except RuntimeError as error:
+            raise CodeclabError(
+                f"{self._name}: cannot decode a clip of {len(codes):,} frames "
+                f"({one_line(error):.200}); if it is long, decode it in pieces"
+            ) from None
 
     def __reduce__(self) -> tuple[object, ...]:
         return _unpickle, (self._name, self._device, self.strict, self.provenance)

@@ -11,7 +11,7 @@ from codeclab.weights.checkpoint import Checkpoint
 Config = TypeVar("Config")
 
 # A module is outlined before its tensors are checked, so these bound that work.
-_MOST_LAYERS, _MOST_STAGES, _MOST_SIZE = 256, 12, 1 << 20
+MOST_LAYERS, MOST_STAGES, MOST_SIZE = 256, 12, 1 << 20
 _COUNTS = ("layers", "mixers", "quantizers", "codebooks")
 
 WINDOW = "codeclab_window"  # the attention span that a tokenizer was saved with
@@ -62,14 +62,14 @@ def _like(default: Any, value: Any, key: str) -> Any:
     if isinstance(default, tuple):
         if not isinstance(value, list | tuple) or not value:
             raise ValueError(f"{key} is {value!r}, not a list of numbers")
-        if len(value) > _MOST_STAGES:
-            raise ValueError(f"{key} has {len(value):,} numbers, over the limit of {_MOST_STAGES}")
+        if len(value) > MOST_STAGES:
+            raise ValueError(f"{key} has {len(value):,} numbers, over the limit of {MOST_STAGES}")
         return tuple(_like(default[0], item, key) for item in value)
     number = isinstance(value, int | float) and not isinstance(value, bool)
     if not number or not 0 < value < math.inf or type(default)(value) != value:
         kind = "whole number" if isinstance(default, int) else "number"
         raise ValueError(f"{key} is {value!r}, not a positive {kind}")
-    most = _MOST_LAYERS if key.endswith(_COUNTS) else _MOST_SIZE
+    most = MOST_LAYERS if key.endswith(_COUNTS) else MOST_SIZE
     if isinstance(default, int) and value > most:
         raise ValueError(f"{key} is {value:,}, over the limit of {most:,}")
     return type(default)(value)
