@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 
+import jax
 import numpy as np
 import pytest
 
@@ -84,3 +85,12 @@ def test_a_saved_tokenizer_keeps_its_window(cli, tmp_path, name, target):
     assert (saved.provenance.window, saved.provenance) == (9, tok.provenance)
     assert saved.decoder.decoding.past == tok.decoder.decoding.past
     assert codeclab.load(tmp_path / target, window=5, mesh=1).provenance.window == 5
+
+
+def test_it_follows_another_encoders_precision_and_numpy_weights_changed_in_place(tiny_folder):
+    tok = codeclab.load(tiny_folder, mesh=1)
+    rounded = codeclab.load(tiny_folder, mesh=1, precision="bfloat16")
+    tok.model = jax.tree.map(np.array, rounded.model)
+    assert tok.provenance == rounded.provenance
+    jax.tree.leaves(tok.model)[0][...] += 1
+    assert tok.provenance.weights != rounded.provenance.weights

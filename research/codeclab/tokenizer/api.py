@@ -246,7 +246,7 @@ class Tokenizer:
 
     @model.setter
     def model(self, encoder: Encoder) -> None:
-        self._flax("model").loaded.model = encoder
+        self._flax("model").loaded.replace_encoder(encoder)
 
     @property
     def decoder(self) -> Decoder:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import xxhash
 from flax import nnx
 from jax.sharding import Mesh
 
@@ -44,11 +45,18 @@ class Snapshot:
     def __init__(self, network: Encoder | Decoder) -> None:
         self._structure: object = jax.tree.structure(network)
         self._weights = [weakref.ref(weight) for weight in jax.tree.leaves(network)]
+        self._contents = _mutable_contents(jax.tree.leaves(network))
 
     def matches(self, network: Encoder | Decoder) -> bool:
         weights, structure = jax.tree.flatten(network)
         before = (weight() for weight in self._weights)
-        return self._structure == structure and all(map(operator.is_, weights, before))
+        same_arrays = self._structure == structure and all(map(operator.is_, weights, before))
+        return same_arrays and self._contents == _mutable_contents(weights)
+
+
+def _mutable_contents(weights: list[object]) -> list[int]:
+    """Hashes of the NumPy arrays, which unlike JAX's can be changed in place."""
+    return [xxhash.xxh3_64_intdigest(x.tobytes()) for x in weights if isinstance(x, np.ndarray)]
 
 
 class LoadedModel:
@@ -122,6 +130,11 @@ class LoadedModel:
     def _lend_quantizer(self, decoder: Decoder) -> None:
         if isinstance(decoder, BaseDecoder):
             decoder.use_quantizer(getattr(self.model, "quantizer", None))
+
+    def replace_encoder(self, encoder: Encoder) -> None:
+        """Codes record the new one's precision from now on."""
+        self.model = encoder
+        self._origin = self._origin._replace(precision=precision_of(encoder))
 
     def check_encoder(self) -> None:
         """Call before codes are made or weights written. Refuses an encoder that may be wrong."""
