@@ -85,7 +85,8 @@ class TokenizerSystem(System):
     def decode(self, codes: Sequence[np.ndarray], lengths: Iterable[int]) -> list[Waveform]:
         """Codes, and the number of samples that each clip had -> the decoded clips."""
         clips = (Codes(x, self.provenance, n) for x, n in zip(codes, lengths, strict=True))
-        waves = self._tokenizer.decode_batch(clips, progress=False)
+        # Non-finite audio is scored as the system's failure, and must not end the evaluation.
+        waves = self._tokenizer.decode_batch(clips, progress=False, check_finite=False)
         return [Waveform(wave, self.output_rate) for wave in waves]
 
 
