@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import jax
 import numpy as np
@@ -18,12 +18,15 @@ from codeclab.models.wav2vec2 import files
 from codeclab.models.wav2vec2.config import Wav2Vec2Config
 from codeclab.models.wav2vec2.network import Wav2Vec2
 from codeclab.models.wav2vec2.vocabulary import Vocabulary
+from codeclab.recognition import emissions
 from codeclab.runtime import engine
 from codeclab.runtime.compile_cache import enable_compile_cache
 from codeclab.runtime.mesh import MeshLike, make_mesh, place
 from codeclab.storage.files import PathLike
 
 DEFAULT = "facebook/wav2vec2-base-960h"
+_WINDOW_SIZES = 256, 768  # few to compile, since only a recording's last window is short
+_MANY_CLIPS = 1 << 20  # as many as make the runtime fill its batches
 
 Clips = Iterable[PathLike | ArrayLike]
 
@@ -48,9 +51,9 @@ def _one_window(cfg: Wav2Vec2Config, clip: LongClip) -> list[tuple[np.ndarray, s
 
 
 @functools.cache  # since compiled programs are kept by task
-def _task(cfg: Wav2Vec2Config, layer: int | None) -> Task:
+def _task(cfg: Wav2Vec2Config, layer: int | None, sizes: tuple[int, ...] = WHOLE_SIZES) -> Task:
     windows = functools.partial(_one_window, cfg)
-    return Task(_Pass(layer), WHOLE_SIZES, cfg.hop, whole=True, windows=windows)
+    return Task(_Pass(layer), sizes, cfg.hop, whole=True, windows=windows)
 
 
 class Recogniser:
@@ -156,3 +159,31 @@ class Recogniser:
         pieces = engine.run_clips(self.model, task, self.mesh, clips, len(clips), ["wanted"])
         found = {index: outputs["wanted"] for index, _, outputs in engine.whole_clips(pieces)}
         return [found[index] for index in range(len(clips))]
+
+
+class Aligner:
+    """A `Recogniser` as alignment uses it: its letters, and their probabilities over time."""
+
+    def __init__(self, recogniser: Recogniser) -> None:
+        self.recogniser = recogniser
+        self.alphabet = emissions.Alphabet(recogniser._letters().spellings)
+
+    def emissions(
+        self, wave: LongClip, on_progress: Callable[[float], object] = lambda seconds: None
+    ) -> emissions.Emissions:
+        """Run the model over mono audio [N] at its own rate, which is read a window at a time."""
+        model, cfg = self.recogniser.model, self.recogniser.model.cfg
+        frames, frame_seconds = cfg.frames(len(wave)), cfg.hop / cfg.sampling_rate
+        windows = list(emissions.windows(frames))
+        clips = (
+            [wave[seen.start * cfg.hop : cfg.samples(seen.stop)][:, None]] for seen, _ in windows
+        )
+        task, mesh = _task(cfg, None, _WINDOW_SIZES), self.recogniser.mesh
+        pieces = engine.run_clips(model, task, mesh, clips, _MANY_CLIPS, ["wanted"])
+
+        def logits() -> Iterable[tuple[emissions.Window, np.ndarray]]:
+            for index, _, outputs in engine.whole_clips(pieces):
+                on_progress(len(windows[index].kept) * frame_seconds)
+                yield windows[index], outputs["wanted"]
+
+        return emissions.gather(logits(), frames, self.alphabet, frame_seconds)
