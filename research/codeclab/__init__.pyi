@@ -10,6 +10,7 @@ from .corpus.reading.corpus import open_corpus
 from .corpus.reading.export import export
 from .errors import CodeclabError, CodeclabWarning
 from .formats.codes import Codes
+from .segmenting.api import segment
 from .storage.files import sample_speech
 from .tokenizer import Tokenizer, load
 
@@ -23,5 +24,6 @@ __all__ = [
     "load",
     "open_corpus",
     "sample_speech",
+    "segment",
     "tokenize",
 ]

@@ -21,6 +21,7 @@ from codeclab.cli import (
     prepare_data,
     report,
     run,
+    segment,
     sweep,
     tokenize,
     verify,
@@ -32,6 +33,7 @@ from codeclab.models.plugins import import_plugin
 COMMANDS = {
     "encode": encode,
     "decode": decode,
+    "segment": segment,
     "tokenize": tokenize,
     "prepare-data": prepare_data,
     "export": export,

@@ -1,0 +1,1 @@
+"""Long recordings to clips of one sentence each, with their text, word times and speakers."""

@@ -1,0 +1,238 @@
+"""A user's corrections of the manifest, and how they are kept when it is written again.
+
+A ledger has a hash of each row that was last written. Any other line in the manifest is the
+user's, and is copied as it is. A row that is gone was edited or deleted by the user, so no new row
+may take its place in time.
+"""
+
+import collections
+import contextlib
+import json
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+import xxhash
+
+from codeclab.errors import CodeclabError, unless_bad_input
+from codeclab.segmenting import folder as files
+from codeclab.segmenting.rows import Fields, owner_of
+from codeclab.sources import text
+from codeclab.sources.options import SourceOptions
+from codeclab.storage.locations import Location
+
+_LEDGER, _NEXT_LEDGER = "written.json.gz", "writing.json.gz"
+_SAME_TIME_SECONDS = 0.3  # by which a clip may move when its audio is only encoded again
+_UNKNOWN = ""  # the recording of a line that belongs to none
+
+
+class Mark(msgspec.Struct, frozen=True, array_like=True):
+    """What is remembered of a row."""
+
+    row: int  # a hash of all its values
+    text: int  # and of its text
+    start: float
+    end: float
+
+    @classmethod
+    def of(cls, fields: Fields) -> "Mark":
+        start = duration = None
+        with unless_bad_input():  # the command that reads the line will say what is wrong
+            start, duration, _ = SourceOptions().times(fields)
+        start = start or 0.0
+        return cls(_hash(fields), _hash(fields.get("text")), start, start + (duration or 0.0))
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """The ledger of one recording."""
+
+    path: str = ""  # of its audio
+    audio: str = ""  # the hash of the samples that the user's corrections were made for
+    made: list[Mark] = []  # all the clips of those samples
+    written: list[int] = []  # the rows that were written
+    removed: list[Mark] = []  # rows that were once written, and that the user took out
+
+
+Ledger = dict[str, Entry]  # by the recording's id
+
+
+class Line(NamedTuple):
+    mark: Mark
+    fields: Fields
+    text: str  # as it stands in the manifest
+    is_ours: bool = False  # and not edited or added by the user
+
+
+class Corrections:
+    """How the manifest differs from what was last written to it.
+
+    Raises:
+        CodeclabError: If a line of it is no JSON object.
+    """
+
+    def __init__(self, folder: Location, dropped: Collection[str] = ()) -> None:
+        """The corrections of the recordings in `dropped` are forgotten."""
+        self._folder, manifest = folder, folder / files.MANIFEST
+        self._stamp = manifest.info()
+        self._stored = self._read_ledger() if self._stamp else {}
+        self._ledger = dict(self._stored)
+        ours = {row for entry in self._ledger.values() for row in entry.written}
+        ours |= {mark.row for entry in self._ledger.values() for mark in entry.removed}
+        self._by_path = collections.defaultdict(list)
+        for recording, entry in self._ledger.items():
+            self._by_path[entry.path].append(recording)
+
+        self._present: set[int] = set()
+        self._lines: dict[str, list[Line]] = collections.defaultdict(list)
+        for line in _lines(manifest) if self._stamp else ():
+            if line.mark.row in ours and line.mark.row not in self._present:
+                self._present.add(line.mark.row)
+            else:
+                self._lines[self._owner(line)].append(line)
+        for recording in dropped:
+            self._lines.pop(recording, None)
+            self._ledger.pop(recording, None)
+
+    def _read_ledger(self) -> Ledger:
+        """A killed run leaves a next ledger, and may or may not have replaced the manifest."""
+        records = self._folder / files.RECORDS
+        ledger = files.load(records / _LEDGER, Ledger) or {}
+        if (following := files.load(records / _NEXT_LEDGER, Ledger)) is None:
+            return ledger
+        old, new = (
+            {row for e in each.values() for row in e.written} for each in (ledger, following)
+        )
+        present = {line.mark.row for line in _lines(self._folder / files.MANIFEST)}
+        is_replaced = bool(present & (new - old)) if new - old else not present & (old - new)
+        return following if is_replaced else ledger
+
+    def _owner(self, line: Line) -> str:
+        if (named := owner_of(line.fields.get("id"))) in self._ledger:
+            return named
+        if candidates := self._by_path.get(str(line.fields.get("audio"))):
+            return min(candidates, key=lambda name: _distance(self._ledger[name].made, line.mark))
+        named = str(line.fields.get("recording_id"))
+        return named if named in self._ledger else _UNKNOWN
+
+    def follow(self, recording: str, path: str, listed: Container[str]) -> None:
+        """Give a recording the corrections that its file has under an id that is not `listed`.
+
+        A recording's id changes when the same file is reached from another folder.
+        """
+        gone = [name for name in self._by_path.get(path, ()) if name not in listed]
+        if recording not in self._ledger and len(gone) == 1 and gone[0] in self._ledger:
+            self._ledger[recording] = self._ledger.pop(gone[0])
+            self._lines[recording] = self._lines.pop(gone[0], [])
+
+    def lines(self, recording: str) -> list[Line]:
+        """Those that the user edited or added."""
+        return self._lines.get(recording, [])
+
+    def removed(self, recording: str) -> list[Mark]:
+        """The rows that the user edited or deleted."""
+        entry = self._ledger.get(recording, Entry())
+        written = set(entry.written)
+        once_written = [*entry.removed, *(mark for mark in entry.made if mark.row in written)]
+        return [mark for mark in once_written if mark.row not in self._present]
+
+    def has_clips(self, recording: str) -> bool:
+        return bool(self._ledger.get(recording, Entry()).written)
+
+    def recordings(self) -> list[str]:
+        """All that the ledger or the user's lines know of."""
+        return list(dict.fromkeys([*self._ledger, *self._lines]))
+
+    def still_fit(self, recording: str, audio: str, rows: Sequence[Fields]) -> bool:
+        """False if the audio has changed, and a corrected sentence is no longer where it was."""
+        entry = self._ledger.get(recording, Entry())
+        if entry.audio == audio or not entry.made:
+            return True
+        now = list(map(Mark.of, rows))
+        for corrected in [*self.removed(recording), *(line.mark for line in self.lines(recording))]:
+            was = min(entry.made, key=lambda mark: _distance([mark], corrected))
+            same_text = (mark for mark in now if mark.text == was.text)
+            if not any(abs(mark.start - was.start) <= _SAME_TIME_SECONDS for mark in same_text):
+                return False
+        return True
+
+    def merged(
+        self, recording: str, path: str, audio: str, rows: Sequence[Fields]
+    ) -> tuple[list[Line], Entry]:
+        """The recording's lines in the order of time, and its next entry in the ledger."""
+        old_path, removed = self._ledger.get(recording, Entry()).path, self.removed(recording)
+        own = [_following(line, old_path, path) for line in self.lines(recording)]
+        taken = [*removed, *(line.mark for line in own)]
+        taken_ids = {str(line.fields.get("id")) for line in own}
+
+        def is_free(line: Line) -> bool:
+            # By its words, since a margin may touch a corrected neighbour.
+            start = line.mark.start + line.fields["words"][0]["start"]
+            end = line.mark.start + line.fields["words"][-1]["end"]
+            overlaps = any(mark.start < end and start < mark.end for mark in taken)
+            return not (overlaps or line.fields["id"] in taken_ids)
+
+        fresh = [Line(Mark.of(row), row, _as_line(row), is_ours=True) for row in rows]
+        written = [line for line in fresh if line.mark.row in self._present or is_free(line)]
+        entry = Entry(path, audio, [f.mark for f in fresh], [w.mark.row for w in written], removed)
+        return sorted([*written, *own], key=lambda line: line.mark.start), entry
+
+    def without_clips(self, recording: str) -> tuple[list[Line], Entry]:
+        """As `merged`, for a recording that failed or that the source no longer has."""
+        entry, removed = self._ledger.get(recording, Entry()), self.removed(recording)
+        return self.lines(recording), msgspec.structs.replace(entry, written=[], removed=removed)
+
+    @contextlib.contextmanager
+    def replacing(self, ledger: Ledger) -> Iterator[None]:
+        """Replace the manifest within this block, so that the ledger follows even after a kill."""
+        records, manifest = self._folder / files.RECORDS, self._folder / files.MANIFEST
+        if manifest.info() != self._stamp:
+            raise CodeclabError(f"{manifest}: was saved just now; run the command again")
+        if (records / _NEXT_LEDGER).is_file():  # settle what a killed run left
+            files.save(records / _LEDGER, self._stored)
+        files.save(records / _NEXT_LEDGER, ledger)
+        yield
+        (records / _NEXT_LEDGER).move(records / _LEDGER)
+
+
+def _lines(manifest: Location) -> Iterable[Line]:
+    for number, line in enumerate(text.lines(manifest, None), 1):
+        if line := line.strip():
+            with unless_bad_input() as caught:
+                fields = text.parse_json(line)
+            if caught.error or not isinstance(fields, dict):
+                cause = caught.error or "is no JSON object; correct the line"
+                raise CodeclabError(f"{manifest}, line {number}: {cause}")
+            yield Line(Mark.of(fields), fields, line)
+
+
+def _following(line: Line, old_path: str, path: str) -> Line:
+    """A user's line, with the new path of its audio if that has moved."""
+    if old_path == path or line.fields.get("audio") != old_path:
+        return line
+    fields = line.fields | {"audio": path}
+    return Line(Mark.of(fields), fields, _as_line(fields))
+
+
+def _as_line(row: Fields) -> str:
+    """With the user's own characters, but none that an editor would take for a line's end."""
+    line = json.dumps(row, ensure_ascii=False)
+    return line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+
+
+def _hash(value: object) -> int:
+    """The same after another program has saved the row, with its own order, nulls and rounding."""
+    return xxhash.xxh3_64_intdigest(ascii(_plain(value)).encode())
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, dict):
+        return sorted((key, _plain(item)) for key, item in value.items() if item is not None)
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else round(value, 8)
+    return value
+
+
+def _distance(marks: Sequence[Mark], to: Mark) -> float:
+    return min((abs(mark.start + mark.end - to.start - to.end) for mark in marks), default=1e12)
