@@ -19,10 +19,11 @@ jax.distributed.shutdown()
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, which a scheduler can make fewer than the host's."""
-    if hasattr(os, "sched_getaffinity"):  # not on macOS
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, which a scheduler can make fewer than the host's."""
+    has_affinity = hasattr(os, "sched_getaffinity")  # not on macOS
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    share = os.environ.get("PJRT_NPROC", "")  # XLA's own limit, which a Ray worker sets
+    return min(cores, int(share)) if share.isdecimal() and int(share) else cores
 
 
 class Part(NamedTuple):
