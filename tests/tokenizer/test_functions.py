@@ -174,3 +174,11 @@ def test_info_counts_huge_codebooks_as_it_counts_small_ones(cli, tmp_path, monke
         found.append(re.findall(r"perplexity (.*)", cli("info", tmp_path / name).out))
     assert len(set(found[0])) == 2
     assert found[1] == found[0]
+
+
+def test_a_batch_names_the_clip_that_decodes_to_nan():
+    tok = made(decode=lambda codes: decode(codes) * (np.nan if len(codes) == 4 else 1))
+    clips = [np.zeros((frames, 2), int) for frames in (3, 4)]
+    with pytest.raises(CodeclabError, match=r"^codes\[1\]: levels decoded non-finite"):
+        tok.decode_batch(clips)
+    assert np.isnan(tok.decode_batch(clips, check_finite=False)[1]).all()

@@ -492,7 +492,7 @@ class Tokenizer:
         layout: CodesLayout | None = None,
         seed: int = 0,
         progress: bool = True,
-        check_finite: bool = False,
+        check_finite: bool = True,
     ) -> list[np.ndarray]:
         """Several clips' codes -> their audio, as from `decode`.
 
