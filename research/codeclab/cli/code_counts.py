@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from codeclab.corpus.format.names import CODES
+from codeclab.corpus.format.own_columns import CODES
 from codeclab.corpus.reading.corpus import Corpus
 
 _MOST_ENTRIES = 1 << 22  # in a table with a count for every code, which is the quicker way
