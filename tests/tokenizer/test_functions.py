@@ -146,7 +146,7 @@ def test_a_clip_that_encode_fails_on_is_named_and_fails_alone(tmp_path, error, c
     )
     [failure] = failures
     assert len(corpus) == 4
-    assert failure["source_row"] == 0
+    assert "austen-1.wav" in failure["cause"]
     assert cause in failure["cause"]
     with pytest.raises(CodeclabError, match=rf"^audios\[1\]: levels .*{cause}"):
         tok.encode_batch([np.ones(400), np.ones(56_800), np.ones(800)], 8000)

@@ -92,9 +92,13 @@ def leave_accelerators_alone() -> None:
     jax.config.update("jax_platforms", "cpu")
 
 
-def load_model(args: argparse.Namespace, model: str | None = None) -> "Tokenizer":
+def claim_no_other_devices(args: argparse.Namespace) -> None:
     if str(args.devices).strip().lower().startswith("cpu"):
         leave_accelerators_alone()
+
+
+def load_model(args: argparse.Namespace, model: str | None = None) -> "Tokenizer":
+    claim_no_other_devices(args)
     return codeclab.load(
         model or args.model,
         window=args.window,

@@ -233,6 +233,7 @@ def run(args: argparse.Namespace) -> int:
     from codeclab.evaluation import evaluate
     from codeclab.evaluation.scoring.outputs import report_files
 
+    common.claim_no_other_devices(args)
     complain = common.failure_reporter()
     given = args.systems or [_model("qwen")]
     models = [system for system in given if isinstance(system, _Model)]

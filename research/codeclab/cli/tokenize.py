@@ -91,6 +91,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from codeclab.corpus.job.dry_run import Estimate
 
+    common.claim_no_other_devices(args)
     result = codeclab.tokenize(
         args.source,
         args.output,

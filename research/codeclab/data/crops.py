@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from codeclab.corpus.reading.corpus import opened_if_corpus
+from codeclab.corpus.reading.corpus import open_speech
 from codeclab.data.fingerprint import corpus_fingerprint, fingerprint
 from codeclab.data.loader import ENDLESS, Batch, Batches, LoaderOptions, ResumableLoader
 from codeclab.data.order import random_bits
 from codeclab.data.state import Position, digest_samples
 from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.formats.audio.reading import Segment
-from codeclab.sources.api import Speech, open_source
+from codeclab.sources.api import Speech
 from codeclab.sources.base import Row, SourceOptions
 from codeclab.sources.checks import checked_rows
 
@@ -43,7 +43,7 @@ class CropSource:
     """A source's rows and their lengths, which their headers give. Audio is read as needed."""
 
     def __init__(self, speech: Speech, rate: int, skip_bad_rows: bool = False) -> None:
-        self._source = source = open_source(opened_if_corpus(speech), SourceOptions())
+        self._source = source = open_speech(speech, SourceOptions())
         self.rate = rate
         self.skips_bad_rows = skip_bad_rows
         rows = list(checked_rows(source))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from codeclab.checks import whole_number
-from codeclab.corpus.reading.corpus import opened_if_corpus
+from codeclab.corpus.reading.corpus import open_speech
 from codeclab.display import bars
 from codeclab.errors import CodeclabError, warn
 from codeclab.evaluation import optional
@@ -111,7 +111,7 @@ def evaluate(
     if sample_rate is not None and sample_rate not in range(8000, 48001):
         raise CodeclabError(f"sample_rate: is {sample_rate!r}; give one from 8,000 to 48,000 Hz")
     entries = loading.name_systems(models)
-    opened = sources.open_source(opened_if_corpus(source), sources.source_options(source_options))
+    opened = open_speech(source, sources.source_options(source_options))
     chosen = registry.choose(metrics)
     options = MetricOptions(asr, language, speaker_model, labels, mesh)
     registry.refuse_unused_options(chosen, options)

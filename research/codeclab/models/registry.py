@@ -1,11 +1,13 @@
 """The models that codeclab knows: the built-in ones, and those that users register."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable
 
 from flax import nnx
 
+from codeclab.cluster.context import repeat_on_workers
 from codeclab.errors import CodeclabError
 from codeclab.layers.linear import Precision
 from codeclab.models.base import Decoder, Encoder
@@ -64,6 +66,8 @@ def register(
         raise CodeclabError(f"{name}: the config is not a dataclass; give the class itself")
     _registered.pop(name, None)  # so that it counts as the latest
     _registered[name] = native_family(name, config, encoder, decoder)
+    # So that a model from a notebook loads on Ray's workers too.
+    repeat_on_workers(f"model {name}", functools.partial(register, name, config, encoder, decoder))
 
 
 def build(

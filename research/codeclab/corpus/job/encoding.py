@@ -74,7 +74,7 @@ class BatchEncoder:
     channels: int
     outputs: Sequence[str]
     reporter: Reporter
-    on_fault: Callable[[int, str], None]  # hears a row's number and cause as soon as it fails
+    on_fault: Callable[[int, str | CodeclabError], None]  # hears of a row as soon as it fails
 
     def next_batch(self, rows: Iterator[RowToEncode]) -> list[EncodedRow]:
         """Encode the next rows, up to a batch. Nothing once they have run out."""
@@ -165,7 +165,7 @@ class BatchEncoder:
             raise error
         if not row.fault:
             row.fault = str(error)
-            self.on_fault(row.number, row.fault)
+            self.on_fault(row.number, error)
 
     def _seconds_not_encoded(self, row: EncodedRow) -> float:
         """What trimming, a transform or kept codes have spared the model."""

@@ -27,8 +27,8 @@ from codeclab.corpus.job.progress import Reporter
 from codeclab.corpus.job.stored_pieces import StoredPieces, fields_to_store, recheck
 from codeclab.corpus.preparation.options import Fields
 from codeclab.corpus.update.shard_task import Action, Match, ShardResult, ShardTask
-from codeclab.errors import unless_bad_input
-from codeclab.tokenizer.codec import Codec
+from codeclab.errors import CodeclabError, unless_bad_input
+from codeclab.tokenizer.codec import ClipError, Codec
 
 SAVE_SECONDS = 60.0  # of work, before what is done of a shard is saved
 
@@ -126,6 +126,13 @@ class _ShardWriter:
 
     def _encode(self, rows: Iterator[RowToEncode]) -> None:
         plan = self._plan
+        self._codec.check_encoder()
+        if found := plan.provenance.differences(self._codec.provenance):
+            raise CodeclabError(
+                f"{self._task.folder}: the model is not the one that the run began with "
+                f"({'; '.join(found)}); leave its weights alone while it runs, give every worker "
+                "the same, or give from_functions a digest="
+            )
         encoder = BatchEncoder(
             self._codec,
             len(self._matches),
@@ -145,8 +152,11 @@ class _ShardWriter:
                 if not row.fault:
                     self._add(row)
 
-    def _fail(self, number: int, cause: str) -> None:
+    def _fail(self, number: int, cause: str | CodeclabError) -> None:
         assert self._task.source is not None
+        audio = self._task.source.row(number).audio
+        if isinstance(cause, ClipError) and audio and audio.name:
+            cause = f"{audio.name}: {cause}"
         self._failures[number] = self._task.source.failure(number, cause)
         self._reporter.failed(self._failures[number])
 

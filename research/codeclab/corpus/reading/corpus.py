@@ -33,7 +33,7 @@ from codeclab.errors import CodeclabError
 from codeclab.formats.arrays import plain
 from codeclab.formats.audio.reading import is_audio_name
 from codeclab.formats.provenance import Provenance
-from codeclab.sources.api import Speech
+from codeclab.sources.api import Speech, open_source
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.unused import MANIFEST, SHARD, kind_of, walk_source
 from codeclab.storage.files import PathLike
@@ -60,6 +60,11 @@ def open_corpus(path: PathLike, *, unfinished: bool = False) -> "Corpus":
     len(folder)
     version1.warn_if_misread(folder)
     return Corpus([folder])
+
+
+def open_speech(speech: Speech, options: SourceOptions) -> Source:
+    """As `sources.api.open_source`, for anything that a user gives, a corpus's path included."""
+    return open_source(opened_if_corpus(speech), options)
 
 
 def opened_if_corpus(speech: Speech) -> Speech:

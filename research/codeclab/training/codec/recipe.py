@@ -126,7 +126,10 @@ def train_tokenizer(
         validate=functools.partial(scorer.validate, export) if scorer else None,
         export=export,
         start_from=None if resumes else take_over(config, objective),
-        digests={"held_out": scorer.fingerprint if scorer else ""},
+        digests={
+            "held_out": scorer.fingerprint if scorer else "",
+            "held_out corpus": scorer.corpus_fingerprint if scorer else "",
+        },
     )
     result = {"loss": last["loss"]}
     if cluster.is_first():

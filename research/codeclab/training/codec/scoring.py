@@ -7,13 +7,13 @@ import warnings
 import numpy as np
 
 from codeclab import evaluation
-from codeclab.corpus.reading.corpus import opened_if_corpus
-from codeclab.data.fingerprint import fingerprint
+from codeclab.corpus.reading.corpus import open_speech
+from codeclab.data.fingerprint import corpus_fingerprint, fingerprint
 from codeclab.errors import CodeclabError, CodeclabWarning, warn
 from codeclab.evaluation.inputs.clips import Selection
 from codeclab.evaluation.records import Result
 from codeclab.runs.folder import Run
-from codeclab.sources.api import Speech, open_source
+from codeclab.sources.api import Speech
 from codeclab.sources.base import SourceOptions
 from codeclab.tokenizer import Tokenizer, load
 from codeclab.training.codec.config import TokenizerConfig
@@ -28,8 +28,9 @@ class HeldOutScorer:
     """Scores a model as `load` gives it, in float32, whatever precision it trains in."""
 
     def __init__(self, speech: Speech, config: TokenizerConfig, run: Run) -> None:
-        self._source = open_source(opened_if_corpus(speech), SourceOptions())
+        self._source = open_speech(speech, SourceOptions())
         self.fingerprint = fingerprint(self._source)
+        self.corpus_fingerprint = corpus_fingerprint(self._source)
         self._config = config
         self._run = run
         # A fault in the clips should show before the training, not after.
