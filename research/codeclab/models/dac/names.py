@@ -9,7 +9,7 @@ from flax import nnx
 from codeclab.layers.quantizers.cosine import CosineQuantizer
 from codeclab.layers.snake import Snake, SnakeStack
 from codeclab.models.dac.config import DacConfig
-from codeclab.models.dac.network import Decoder, Encoder
+from codeclab.models.dac.network import Decoder, DecoderLayers, Encoder, EncoderLayers
 from codeclab.models.family import Component, Family
 from codeclab.weights.checkpoint import Checkpoint
 from codeclab.weights.settings import parse_config
@@ -38,11 +38,11 @@ def read_config(checkpoint: Checkpoint) -> DacConfig:
 
 def encoder_table(model: Encoder) -> list[Entry]:
     """The order is part of the weights' digest, so it must not change."""
-    return [*_network(model, "encoder", "conv1"), *_quantizer(model.quantizer)]
+    return [*layer_entries(model, "encoder"), *_quantizer(model.quantizer)]
 
 
 def decoder_table(model: Decoder) -> list[Entry]:
-    return list(_network(model, "decoder", "conv_t1"))
+    return list(layer_entries(model, "decoder"))
 
 
 def _layers(parent: nnx.Module, name: str, *paths: str) -> Iterator[Entry]:
@@ -54,7 +54,9 @@ def _layers(parent: nnx.Module, name: str, *paths: str) -> Iterator[Entry]:
             yield from weight_and_bias(layer, f"{name}.{path}")
 
 
-def _network(model: Encoder | Decoder, name: str, resampler: str) -> Iterator[Entry]:
+def layer_entries(model: EncoderLayers | DecoderLayers, name: str) -> Iterator[Entry]:
+    """The convolutions and Snakes of one side, whose tensors' names start with `name`."""
+    resampler = "conv1" if isinstance(model, EncoderLayers) else "conv_t1"
     yield from _layers(model, name, "conv1", "snake1", "conv2")
     for i in range(len(model.block)):
         block = model.block[i]

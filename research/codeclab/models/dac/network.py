@@ -1,6 +1,10 @@
-"""DAC. It is not causal, so a step has no state and takes a margin of frames on both sides."""
+"""DAC. It is not causal, so a step has no state and takes a margin of frames on both sides.
+
+`EncoderLayers` and `DecoderLayers` are its convolutions alone, which Higgs has too.
+"""
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -41,28 +45,44 @@ class EncoderBlock(nnx.Module):
         return in_tiles(layers, x, context, tile, self.conv1.stride)
 
 
-class Encoder(BaseEncoder):
-    cfg: DacConfig
-    quantizer: CosineQuantizer
+class EncoderLayers(nnx.Module):
+    """Samples to latents of `outputs` channels. `width` doubles at each of the `strides`."""
 
-    def __init__(self, cfg: DacConfig, *, precision: Precision = "float32", rngs: nnx.Rngs) -> None:
-        self.cfg = cfg
-        width = cfg.encoder_hidden_size
+    def __init__(
+        self, width: int, strides: Sequence[int], outputs: int, precision: Precision, rngs: nnx.Rngs
+    ) -> None:
         self.conv1 = Conv(1, width, 7, left=3, precision=precision, rngs=rngs)
         self.block = nnx.List(
-            EncoderBlock(width << i, stride, precision, rngs)
-            for i, stride in enumerate(cfg.downsampling_ratios)
+            EncoderBlock(width << i, stride, precision, rngs) for i, stride in enumerate(strides)
         )
         width <<= len(self.block)
         self.snake1 = Snake(width)
-        self.conv2 = Conv(width, cfg.hidden_size, 3, left=1, precision=precision, rngs=rngs)
-        self.quantizer = CosineQuantizer(
-            cfg.hidden_size, cfg.codebook_dim, cfg.codebook_size, cfg.n_codebooks, rngs=rngs
-        )
+        self.conv2 = Conv(width, outputs, 3, left=1, precision=precision, rngs=rngs)
 
     @property
     def convs(self) -> list[Conv]:
         return [self.conv1, *(conv for block in self.block for conv in block.convs), self.conv2]
+
+    def convolve(self, x: Signal) -> Signal:
+        """The layers in turn. They use up `total_reach(self.convs)` at the two ends of `x`."""
+        x = self.conv1(x)
+        for block in self.block:
+            x = block(x)
+        return self.conv2(x.map(self.snake1))
+
+
+class Encoder(EncoderLayers, BaseEncoder):
+    cfg: DacConfig
+    quantizer: CosineQuantizer
+
+    def __init__(self, cfg: DacConfig, *, precision: Precision = "float32", rngs: nnx.Rngs) -> None:
+        super().__init__(
+            cfg.encoder_hidden_size, cfg.downsampling_ratios, cfg.hidden_size, precision, rngs
+        )
+        self.cfg = cfg
+        self.quantizer = CosineQuantizer(
+            cfg.hidden_size, cfg.codebook_dim, cfg.codebook_size, cfg.n_codebooks, rngs=rngs
+        )
 
     @property
     def encoding(self) -> Task:
@@ -76,16 +96,18 @@ class Encoder(BaseEncoder):
         margin = self.encoding.margin * hop
         # The zeros that complete a clip's last frame count as audio.
         x = Signal(x.masked(), jnp.repeat(x.live[:, ::hop], hop, axis=1))
-        x = self.conv1(x.crop(margin - back, x.length - 2 * margin + back + ahead))
-        for block in self.block:
-            x = block(x)
-        latents = self.conv2(x.map(self.snake1)).values
+        latents = self.convolve(x.crop(margin - back, x.length - 2 * margin + back + ahead)).values
         return None, {"latents": latents, "codes": self.quantizer.quantize(latents, axis)}
 
 
 class DecoderBlock(nnx.Module):
-    def __init__(self, width: int, factor: int, precision: Precision, rngs: nnx.Rngs) -> None:
+    """With `output_padding`, an odd factor keeps a clip's last position, which DAC drops."""
+
+    def __init__(
+        self, width: int, factor: int, output_padding: bool, precision: Precision, rngs: nnx.Rngs
+    ) -> None:
         half = width // 2
+        self.output_padding = output_padding
         self.snake1 = Snake(width)
         self.conv_t1 = Upsample(
             width, half, factor, 2, centred=True, precision=precision, rngs=rngs
@@ -97,19 +119,33 @@ class DecoderBlock(nnx.Module):
         return [self.conv_t1, *self.stack.convs]
 
     def __call__(self, x: Signal) -> Signal:
-        x = self.conv_t1(x.map(self.snake1))
+        y = self.conv_t1(x.map(self.snake1))
+        if self.output_padding:
+            factor = self.conv_t1.factor
+            y = Signal(
+                y.values, jnp.repeat(x.live, factor, axis=1)[:, factor // 2 :][:, : y.length]
+            )
         context = int(sum(total_reach(self.stack.convs)))
-        return in_tiles(self.stack, x, context, TILE_NUMBERS // x.values.shape[2])
+        return in_tiles(self.stack, y, context, TILE_NUMBERS // y.values.shape[2])
 
 
-class Decoder(BaseDecoder):
-    def __init__(self, cfg: DacConfig, *, precision: Precision = "float32", rngs: nnx.Rngs) -> None:
-        self.cfg = cfg
-        width = cfg.decoder_hidden_size
-        self.conv1 = Conv(cfg.hidden_size, width, 7, left=3, precision=precision, rngs=rngs)
+class DecoderLayers(nnx.Module):
+    """Latents of `inputs` channels to samples. `width` halves at each of the `factors`."""
+
+    def __init__(
+        self,
+        inputs: int,
+        width: int,
+        factors: Sequence[int],
+        *,
+        output_padding: bool,
+        precision: Precision,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.conv1 = Conv(inputs, width, 7, left=3, precision=precision, rngs=rngs)
         self.block = nnx.List(
-            DecoderBlock(width >> i, factor, precision, rngs)
-            for i, factor in enumerate(reversed(cfg.downsampling_ratios))
+            DecoderBlock(width >> i, factor, output_padding, precision, rngs)
+            for i, factor in enumerate(factors)
         )
         width >>= len(self.block)
         self.snake1 = Snake(width)
@@ -120,19 +156,38 @@ class Decoder(BaseDecoder):
         return [self.conv1, *(conv for block in self.block for conv in block.convs), self.conv2]
 
     @property
-    def decoding(self) -> Task:
-        margin = math.ceil(max(total_reach(self.convs)))
-        return Task(Decoder.step, SIZES[:-1], gap=gap_frames(self.convs, 1), margin=margin)
+    def margin(self) -> int:
+        """Frames on each side of a chunk that its audio depends on."""
+        return math.ceil(max(total_reach(self.convs)))
 
-    def render(self, state: None, latents: Signal) -> tuple[None, jax.Array]:
-        """An odd stride leaves a clip's last few samples zero."""
-        hop = self.cfg.hop
-        margin = self.decoding.margin
+    def synthesize(self, latents: Signal) -> jax.Array:
+        """Latents [B, margin + F + margin, C] -> audio [B, F, hop], which is zero where dead."""
+        hop = math.prod(block.conv_t1.factor for block in self.block)
         y = self.conv1(latents)
         for block in self.block:
             y = block(y)
-        y = self.conv2(y.map(self.snake1)).map(jnp.tanh)
-        y = y.crop(
-            int((margin - total_reach(self.convs)[0]) * hop), (latents.length - 2 * margin) * hop
+        y = self.conv2(y.map(self.snake1))
+        start = int((self.margin - total_reach(self.convs)[0]) * hop)
+        y = y.crop(start, (latents.length - 2 * self.margin) * hop)
+        return y.masked().reshape(len(y.live), -1, hop)
+
+
+class Decoder(DecoderLayers, BaseDecoder):
+    def __init__(self, cfg: DacConfig, *, precision: Precision = "float32", rngs: nnx.Rngs) -> None:
+        super().__init__(
+            cfg.hidden_size,
+            cfg.decoder_hidden_size,
+            cfg.downsampling_ratios[::-1],
+            output_padding=False,
+            precision=precision,
+            rngs=rngs,
         )
-        return None, y.masked().reshape(len(y.live), -1, hop)
+        self.cfg = cfg
+
+    @property
+    def decoding(self) -> Task:
+        return Task(Decoder.step, SIZES[:-1], gap=gap_frames(self.convs, 1), margin=self.margin)
+
+    def render(self, state: None, latents: Signal) -> tuple[None, jax.Array]:
+        """An odd stride leaves a clip's last few samples zero."""
+        return None, jnp.tanh(self.synthesize(latents))
