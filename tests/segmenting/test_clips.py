@@ -153,6 +153,7 @@ def test_the_wrong_text_fails_with_that_cause(cut):
     assert rows == []
     assert "talk.wav" in summary.failures[0]["cause"]
     assert "aligns badly throughout" in summary.failures[0]["cause"]
+    assert texts(cut(S[:4])[0]) == S[:4]
 
 
 def test_with_no_text_only_the_speech_is_transcribed(cut):

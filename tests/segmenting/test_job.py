@@ -1,6 +1,9 @@
 """The output as a source, and what resumes, parts and changes make of it."""
 
+import base64
+import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -222,7 +225,12 @@ def test_the_page_has_every_recording_and_keeps_text_as_text(monkeypatch):
     monkeypatch.setattr(page, "_MARKS_A_PAGE", 20)
     segment("in", "out")
     first, second = (Path("out", name).read_text() for name in ("index.html", "index-2.html"))
-    assert first.count("data:audio/flac") == 9
+    heard = re.findall(r'base64,(.+?)" aria-label="(.+?)"', first)
+    assert len(heard) == 9
+    row = next(row for row in rows_of("out") if row["id"] == heard[-1][1])
+    start, frames = (round(16000 * row[name]) for name in ("offset", "duration"))
+    played = soundfile.read(io.BytesIO(base64.b64decode(heard[-1][0])))[0]
+    np.testing.assert_allclose(played, soundfile.read(row["audio"], frames, start)[0], atol=1e-4)
     assert '"&<>' not in first
     assert "&#34;&amp;&lt;&gt;" in first
     assert 'href="index-2.html"' in first

@@ -195,6 +195,8 @@ class Corrections:
 
 
 def _lines(manifest: Location) -> Iterable[Line]:
+    if not manifest.size():  # as after a run that found no clips
+        return
     for number, line in enumerate(text.lines(manifest, None), 1):
         if line := line.strip():
             with unless_bad_input() as caught:

@@ -13,6 +13,7 @@ import soundfile
 
 from codeclab.display import pages
 from codeclab.errors import unless_bad_input
+from codeclab.formats.audio.reading import Segment
 from codeclab.segmenting import folder as files
 from codeclab.segmenting.causes import Cause
 from codeclab.segmenting.corrections import Line, Mark
@@ -109,9 +110,11 @@ class Page:
     def _audio(self, line: Line) -> str | None:
         """A data URL, so that the page plays wherever it is copied to."""
         with unless_bad_input():
-            named = ("audio", "offset", "duration", "channel")
-            source = MemorySource([{name: line.fields.get(name) for name in named}], self._options)
-            wave = np.concatenate(list(source.reader.read(next(source.scan()), RATE)))
+            whole = {name: line.fields.get(name) for name in ("audio", "channel")}
+            source = MemorySource([whole], self._options)
+            # A crop is sought, where a segment of an MP3 file would decode all of that.
+            crop = Segment(line.fields["offset"], line.fields["duration"])
+            wave = np.concatenate(list(source.reader.read(next(source.scan()), RATE, crop)))
             soundfile.write(file := io.BytesIO(), wave.clip(-1, 1), RATE, "PCM_16", format="FLAC")
             return f"data:audio/flac;base64,{base64.b64encode(file.getvalue()).decode()}"
         return None

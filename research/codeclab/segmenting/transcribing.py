@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from codeclab.checks import brief
+from codeclab.evaluation import optional
 from codeclab.evaluation.metrics import judges
-from codeclab.recognition.recogniser import Recogniser
+from codeclab.recognition.recogniser import DEFAULT, Recogniser
 from codeclab.runtime.mesh import MeshLike
 from codeclab.segmenting.causes import SetupError
 from codeclab.segmenting.sound import RATE, Sound
@@ -47,6 +48,7 @@ def load_transcriber(
     if not isinstance(asr, str | os.PathLike):
         return Transcriber(lambda waves: [_checked(asr(wave, RATE)) for wave in waves], None)
     if judges.model_type(asr) == "whisper":
+        optional.require("torch", f"give a CTC model such as {DEFAULT}")
         whisper = _BatchedWhisper(asr, language, mesh)
         return Transcriber(whisper.transcribe, whisper.digest)
     recogniser = Recogniser(asr, mesh=mesh)

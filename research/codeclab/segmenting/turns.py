@@ -31,7 +31,7 @@ def read_rttm(file: Location, encoding: str | None) -> dict[str, list[Turn]]:
     found = collections.defaultdict(list)
     for number, line in enumerate(text.lines(file, encoding), 1):
         cells = line.split()
-        if not cells or cells[0].upper() != "SPEAKER":
+        if not cells or "SPEAKER" not in cells[0].upper() or line.startswith((";", "#")):
             continue
         # A name with spaces takes several cells, and the times are the last numbers before <NA>.
         stop = next((at for at in range(5, len(cells)) if cells[at].upper() == "<NA>"), 5)
