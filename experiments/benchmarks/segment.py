@@ -221,7 +221,7 @@ def main() -> None:
     sections = {"text": with_text, "asr": without_text, "speed": speed, "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[2, 3, 4])
     parser.add_argument("--kinds", nargs="+", choices=recordings.KINDS, default=recordings.KINDS)
     parser.add_argument("--minutes", type=float, default=4, help="of the recording for speed")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each contestant takes")

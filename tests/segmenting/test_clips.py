@@ -48,6 +48,12 @@ def test_each_sentence_is_cut_in_the_quiet(cut, noise):
     assert 3600 * total == pytest.approx(said[-1].end)
 
 
+def test_a_breath_stays_with_the_sentence_that_it_starts(cut):
+    room = np.random.default_rng(0).normal(0, 1, 4800) * np.repeat([6e-3, 1.2e-3], [1600, 3200])
+    rows, said, _ = cut([S[0], 0.16, room, S[1]])
+    assert said[0].end < rows[0]["offset"] + rows[0]["duration"] < said[0].end + 0.16
+
+
 def test_what_only_the_speech_or_only_the_text_has_is_left_out(cut):
     text = f"CHAPTER XVI\n\n{S[1]} [applause] {S[2]} Nobody says this. {S[4]}\n\nJOHN SMITH: {S[5]}"
     rows, said, summary = cut(S[:6], text)

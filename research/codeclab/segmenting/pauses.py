@@ -59,11 +59,12 @@ class Pauses:
         if is_end and not is_deep and room <= _REACH_SECONDS:
             return Edge(limit, limit, True)
 
-        quiet = levels <= _quiet_level(floor, speech_level)
-        starts, stops = _runs(quiet)
-        longest = np.argmax(stops - starts)  # a stop consonant's closure is shorter
-        start, stop = starts[longest] * HOP_SECONDS, stops[longest] * HOP_SECONDS
-        goes_on = stops[longest] == len(levels) and (is_end or room > _REACH_SECONDS)
+        depths = _quiet_level(floor, speech_level) - levels
+        starts, stops = _runs(depths >= 0)
+        # A stop consonant's closure is shorter than a pause, and the lull after a breath is louder.
+        best = np.add.reduceat(np.maximum(depths, 0), starts).argmax()
+        start, stop = starts[best] * HOP_SECONDS, stops[best] * HOP_SECONDS
+        goes_on = stops[best] == len(levels) and (is_end or room > _REACH_SECONDS)
         is_noisy = floor > speech_level - _BELOW_SPEECH_DB
         wanted = start + (_MARGIN_IN_NOISE_SECONDS if is_noisy else _MARGIN_SECONDS)
         cut = min(wanted, room if goes_on else max((start + stop) / 2, stop - _CLEARANCE_SECONDS))
