@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeclab import CodeclabError
-from codeclab.data import delay, flatten_codes, undelay, unflatten_codes
+from codeclab.data import delay, drop_repeats, flatten_codes, undelay, unflatten_codes
 
 CODES = np.array([[1, 4, 7], [2, 5, 8]], np.int32)
 DELAYS = st.lists(st.integers(0, 6), min_size=1, max_size=5)
@@ -56,6 +56,12 @@ def test_under_jit():
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
+def test_only_a_repeat_of_the_first_code_drops_a_frame():
+    codes = [[1, 0], [1, 5], [1, 6], [2, 6], [1, 6]]
+    assert drop_repeats(codes).tolist() == [[1, 0], [2, 6], [1, 6]]
+    assert drop_repeats(CODES[:0]).shape == (0, 3)
+
+
 def test_small_integers_do_not_overflow():
     assert flatten_codes(np.uint8([[255, 255]]), 256).tolist() == [255, 511]
 
@@ -67,6 +73,7 @@ def test_small_integers_do_not_overflow():
         (lambda: delay(CODES, [0, -1, 2], 9), "a delay"),
         (lambda: delay(CODES.astype(np.uint8), [0, 1, 2], 256), "fill.* 255"),
         (lambda: undelay(CODES / 2, [0, 1, 2]), "give integers"),
+        (lambda: drop_repeats(CODES[None]), "give one clip's"),
         (lambda: flatten_codes(CODES, 8), r"8 at \[1, 2\] is outside"),
         (lambda: unflatten_codes([0, 10, 0], 2, 10), "drop the last 1"),
         (lambda: unflatten_codes([0, 10, 0, 5], 2, 10), "5 in frame 1 is not of codebook 1"),

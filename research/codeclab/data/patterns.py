@@ -1,6 +1,6 @@
 """Codes as a language model takes them: delayed by codebook, or flat in one vocabulary.
 
-Each function gives NumPy for NumPy and JAX for JAX, also under `jit`. Leading axes are kept.
+All but `drop_repeats` keep leading axes, and give JAX arrays for JAX arrays, also under `jit`.
 """
 
 from types import ModuleType
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from codeclab.checks import whole_number
 from codeclab.errors import CodeclabError
+from codeclab.formats.arrays import as_array
+from codeclab.formats.codes import Codes
 
 if TYPE_CHECKING:
     import jax
@@ -36,7 +38,7 @@ def delay(codes: ArrayLike, delays: ArrayLike, fill: int) -> "Array":
         delays: Frames, for each codebook. Under `jit` they must be static.
         fill: The id of the places before and after a codebook's codes.
     """
-    xp, values = _integers("codes", codes, axes=2)
+    xp, values = as_integers("codes", codes, axes=2)
     shifts = _shifts(delays, values.shape[-1])
     limits = np.iinfo(values.dtype)
     fill = whole_number("fill", fill, least=limits.min, most=limits.max)
@@ -54,7 +56,7 @@ def undelay(codes: ArrayLike, delays: ArrayLike) -> "Array":
     While a model is still sampling, this gives the frames that are complete so far, which can go
     to `Tokenizer.decode_stream`. At first there are none.
     """
-    xp, values = _integers("codes", codes, axes=2)
+    xp, values = as_integers("codes", codes, axes=2)
     shifts = _shifts(delays, values.shape[-1])
     frames = max(values.shape[-2] - max(shifts), 0)
     return xp.stack([values[..., s : s + frames, k] for k, s in enumerate(shifts)], axis=-1)
@@ -69,10 +71,10 @@ def flatten_codes(codes: ArrayLike, codebook_size: int, *, offset: int = 0) -> "
         CodeclabError: If a code of a NumPy array is outside its codebook, since its id would be
             that of another code. JAX arrays are not checked.
     """
-    xp, values = _integers("codes", codes, axes=2)
+    xp, values = as_integers("codes", codes, axes=2)
     *leading, frames, codebooks = values.shape
     starts = _starts(codebooks, codebook_size, offset)
-    if xp is np and (place := _outside(values, codebook_size)):
+    if xp is np and (place := first_outside(values, codebook_size)):
         raise CodeclabError(
             f"codes: {values[place]} at {list(place)} is outside a codebook of {codebook_size}; "
             "flatten before adding end or padding tokens, or give a codebook_size that holds them"
@@ -87,35 +89,50 @@ def unflatten_codes(
 
     Raises:
         CodeclabError: If the last frame is not whole, or if an id of a NumPy array is not of the
-            codebook whose turn it is. JAX arrays are not checked for that.
+            codebook whose turn it is. JAX arrays are not checked for that. For what a model has
+            sampled, use `Vocabulary.codes`, which can drop such ids.
     """
-    xp, values = _integers("tokens", tokens, axes=1)
+    xp, values = as_integers("tokens", tokens, axes=1)
     codebooks = whole_number("num_codebooks", num_codebooks)
     frames, spare = divmod(values.shape[-1], codebooks)
     if spare:
         raise CodeclabError(
             f"tokens: {values.shape[-1]} are not whole frames of {codebooks} codebooks; drop the "
-            f"last {spare}, and any that are not codes"
+            f"last {spare}, or use Vocabulary.codes(ids, invalid='drop')"
         )
     by_frame = values.reshape(*values.shape[:-1], frames, codebooks)
     codes = by_frame - _starts(codebooks, codebook_size, offset)
-    if xp is np and (place := _outside(codes, codebook_size)):
+    if xp is np and (place := first_outside(codes, codebook_size)):
         raise CodeclabError(
-            f"tokens: {by_frame[place]} in frame {place[-2]} is not of codebook {place[-1]}; drop "
-            "any that are not codes, and sample each step from its own codebook's ids"
+            f"tokens: {by_frame[place]} in frame {place[-2]} is not of codebook {place[-1]}; use "
+            "Vocabulary.codes(ids, invalid='drop'), or sample within Vocabulary.allowed"
         )
     return codes.astype(np.int32)
 
 
-def _integers(name: str, given: ArrayLike, axes: int) -> "tuple[ModuleType, Array]":
-    """The array, and the library that it belongs to."""
+def drop_repeats(codes: ArrayLike) -> np.ndarray:
+    """One clip's codes [T, K] without the frames whose first code repeats the frame before's.
+
+    Orpheus's data is prepared so. It shortens pauses and held sounds, and with them the clip.
+    The result's length depends on the values, so it is always NumPy.
+    """
+    _, values = as_integers("codes", as_array(codes), axes=2)
+    if values.ndim != 2:
+        raise CodeclabError(f"codes: have the shape {list(values.shape)}; give one clip's")
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = values[1:, 0] != values[:-1, 0]
+    return Codes(values[is_new], getattr(codes, "provenance", None))
+
+
+def as_integers(name: str, given: ArrayLike, axes: int) -> "tuple[ModuleType, Array]":
+    """The array's library and the array, which must be integers with at least `axes` axes."""
     xp = getattr(given, "__array_namespace__", lambda: np)()
-    values = xp.asarray(given)
+    values = as_array(given) if xp is np else xp.asarray(given)
+    if values.dtype == object:  # pandas gives a Parquet cell as an array of arrays
+        values = np.array(values.tolist())
     if values.ndim < axes or not np.issubdtype(values.dtype, np.integer):
-        shape = "[..., frames, codebooks]" if axes == 2 else "[..., steps]"
-        raise CodeclabError(
-            f"{name}: is {values.dtype} {list(values.shape)}; give integers {shape}"
-        )
+        shape = ("", " [..., steps]", " [..., frames, codebooks]")[axes]
+        raise CodeclabError(f"{name}: is {values.dtype} {list(values.shape)}; give integers{shape}")
     return xp, values
 
 
@@ -136,7 +153,7 @@ def _starts(codebooks: int, codebook_size: int, offset: int) -> np.ndarray:
     return first + size * np.arange(codebooks, dtype=np.int32)
 
 
-def _outside(codes: "Array", size: int) -> tuple[int, ...] | None:
-    """The index of the first code that is not in a codebook of `size`."""
+def first_outside(codes: "Array", size: int | np.ndarray) -> tuple[int, ...] | None:
+    """The index of the first code that is outside its codebook. `size` may be one for each."""
     places = np.argwhere((codes < 0) | (codes >= size))
     return tuple(places[0].tolist()) if len(places) else None
