@@ -21,7 +21,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 AUDIO, REFERENCE, SPEECH = FIXTURES / "audio", FIXTURES / "reference", FIXTURES / "speech"
 CACHE = ROOT / ".pytest_cache" / "codeclab"
 NEAR_TIE = 1e-4
-MODELS = "qwen", "mimi", "dac", "snac", "s3", "nano", "own"
+MODELS = "qwen", "mimi", "dac", "snac", "s3", "higgs", "nano", "own"
 _FIRST_ROW = re.compile(r" \| (all channels|channel \d.*) \| ")  # as a run shows when it starts
 _FRESH = tempfile.TemporaryDirectory(prefix="codeclab-models-")
 
@@ -89,7 +89,7 @@ def fresh_model(name):
 
 def small_model(name):
     """The folder of one of `MODELS`."""
-    return stand_in(f"{name}-tiny") if name in ("qwen", "dac", "snac", "s3") else fresh_model(name)
+    return fresh_model(name) if name in ("mimi", "nano", "own") else stand_in(f"{name}-tiny")
 
 
 def edited_model(source, folder, tensors=None, config=None):

@@ -51,7 +51,7 @@ def test_a_clip_is_the_same_in_any_batch(name, speech, frames):
             np.testing.assert_allclose(wave, tok.decode(codes), atol=1e-5)
     for clip, codes in zip(clips, batch, strict=True):
         assert codes.num_samples == len(clip)
-        if name in ("dac", "snac", "s3", "own"):  # these seeded clips meet no near-tie
+        if name in ("dac", "snac", "s3", "higgs", "own"):  # these seeded clips meet no near-tie
             np.testing.assert_array_equal(codes, tok.encode(clip, tok.sample_rate))
         else:
             support.assert_same_as_alone(tok, codes, clip, tok.sample_rate)

@@ -48,15 +48,6 @@ MODELS = {
         ("EncodecFeatureExtractor", {}),
         (24000, 24000, 320, 32, 1024),
     ),
-    "higgs_audio_v2_tokenizer": (
-        {
-            "acoustic_model_config": _dac([8, 5, 4, 2, 3]),
-            "semantic_model_config": _HUBERT,
-            "target_bandwidths": [0.5, 1, 1.5, 2],
-        },
-        ("DacFeatureExtractor", {"sampling_rate": 24000, "hop_length": 960}),
-        (24000, 24000, 960, 8, 1024),
-    ),
     "liquid_codec": (
         {"encoder_config": _LIQUID | {"subsampling_conv_channels": 4}, "decoder_config": _LIQUID},
         ("LiquidCodecFeatureExtractor", {}),
@@ -114,7 +105,7 @@ def their_codes_and_audio(kind, wave):
     inputs = extractor(wave, sampling_rate=extractor.sampling_rate, return_tensors="pt")
     if kind == "encodec":
         out = model(**inputs, bandwidth=24.0)
-    elif kind in ("higgs_audio_v2_tokenizer", "xcodec"):
+    elif kind == "xcodec":
         out = model(inputs["input_values"])
     else:
         out = model(**inputs)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from codeclab.tokenizer import Tokenizer
 
 OK, FAILED, USAGE, PARTLY_FAILED = 0, 1, 2, 3
-MODELS = "qwen, mimi, snac, s3, nano, a hub id, a folder or a weights file"
+MODELS = "qwen, mimi, snac, s3, higgs, nano, a hub id, a folder or a weights file"
 _FAILURES_SHOWN = 20
 
 

@@ -1,5 +1,6 @@
 from .base import Config, Decoder, Encoder
 from .dac.config import DacConfig
+from .higgs.config import HiggsConfig
 from .mimi.config import MimiConfig
 from .nano.config import NanoConfig
 from .nano.variant import register_quantizer
@@ -17,6 +18,7 @@ __all__ = [
     "DacConfig",
     "Decoder",
     "Encoder",
+    "HiggsConfig",
     "MimiConfig",
     "NanoConfig",
     "QwenConfig",

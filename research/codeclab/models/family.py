@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -35,6 +35,8 @@ class Component(Generic[Network]):
     table: Callable[..., list[Entry]]  # of such a network
     unused_tensors: str  # a pattern for the names of those that it is known not to need
     counts: Callable[[OwnConfig], Iterable[Count]] = lambda _: ()
+    # Is given the loaded network, its checkpoint, and the hashes of its tensors by name.
+    after_load: Callable[[Any, Checkpoint, Mapping[str, bytes]], None] | None = None
 
     def outline(self, cfg: OwnConfig, **options: object) -> Network:
         """The network with shapes for weights."""
@@ -48,7 +50,10 @@ class Component(Generic[Network]):
         entries = self.table(network)
         unknown = table.check(entries, checkpoint.tensors, re.compile(self.unused_tensors).match)
         checkpoint.ignore("tensors", unknown)
-        return network, table.fill(entries, checkpoint.tensors, place)
+        hashes = table.fill(entries, checkpoint.tensors, place)
+        if self.after_load:
+            self.after_load(network, checkpoint, hashes)
+        return network, table.combine(hashes.values())
 
 
 def config_json(config: object) -> bytes:
@@ -78,6 +83,7 @@ class Family:
     # For a model with several layouts: a checkpoint in the layout of the tables, or None if it is
     # another model's. Without this, the checkpoint's architecture decides.
     adapt: Callable[[Checkpoint], Checkpoint | None] | None = None
+    own_record: Callable[..., tuple[str, str]] | None = None  # replaces `record`
 
     def claim(self, checkpoint: Checkpoint) -> Checkpoint | None:
         """The checkpoint as this family reads it, or None if it holds another model."""
@@ -91,15 +97,18 @@ class Family:
         constructor = inspect.getattr_static(self.encoder.network, "__init__")
         return "window" in inspect.signature(constructor).parameters
 
-    def recorded_config(self, cfg: OwnConfig) -> str:
-        """An encoder's config as `Provenance.config` holds it."""
+    def record(self, encoder: Encoder, digest: str) -> tuple[str, str]:
+        """An encoder and the digest of its weights -> `Provenance.weights` and `.config`."""
+        if self.own_record:
+            return self.own_record(encoder, digest)
+        cfg: OwnConfig = encoder.cfg
         fields = {
             # Six digits are what is sure to survive GGUF, which stores settings as float32.
             name: float(f"{value:.6g}") if isinstance(value, float) else value
             for name, value in ((f.name, getattr(cfg, f.name)) for f in dataclasses.fields(cfg))
             if name not in self.unrecorded_fields
         }
-        return config_json(fields).decode()
+        return digest, config_json(fields).decode()
 
     def load_encoder(
         self, checkpoint: Checkpoint, place: Place, window: int | None, precision: Precision

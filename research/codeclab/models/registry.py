@@ -13,6 +13,7 @@ from codeclab.layers.linear import Precision
 from codeclab.models.base import Decoder, Encoder
 from codeclab.models.dac.names import DAC
 from codeclab.models.family import Family
+from codeclab.models.higgs.names import HIGGS
 from codeclab.models.mimi.names import MIMI
 from codeclab.models.nano.names import NANO
 from codeclab.models.nano.variant import NANO_VARIANT
@@ -25,7 +26,7 @@ from codeclab.models.snac.names import SNAC
 from codeclab.storage.files import PathLike
 from codeclab.weights.checkpoint import CONFIG, Checkpoint, open_checkpoint
 
-BUILT_IN = QWEN, MIMI, DAC, NANO, NANO_VARIANT, SNAC, S3
+BUILT_IN = QWEN, MIMI, DAC, NANO, NANO_VARIANT, SNAC, S3, HIGGS
 _registered: dict[str, Family] = {}
 
 

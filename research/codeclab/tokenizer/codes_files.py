@@ -9,6 +9,7 @@ from codeclab.errors import CodeclabError
 from codeclab.formats import audio
 from codeclab.formats.audio import wave_file
 from codeclab.formats.codes import Codes
+from codeclab.models.higgs.names import HIGGS
 from codeclab.models.qwen.family import QWEN
 from codeclab.tokenizer import decoder_input, passes
 from codeclab.tokenizer.codec import Codec
@@ -19,6 +20,8 @@ ALIASES = {
     "c6499db779acc161ed82ee913a00c039cf957fb69f333d217df9d1ff30d6200f": "nano",
     "17721674542a31d0a8b04dcc8a679939d3646eb4b0c56862fa991af7d05e2a84": "mimi",
 }
+# Models with one published checkpoint. Decoding refuses the codes of any other weights.
+_BY_ARCHITECTURE = {QWEN.name: "qwen", HIGGS.name: "higgs"}
 
 
 def encode_files(
@@ -53,8 +56,8 @@ def model_for(path: Path) -> str:
     made_by = None if path.suffix.lower() == ".rvq" else Codes.load(path).provenance
     if made_by is None:
         raise CodeclabError(f"{path}: does not record what made it; give that model with --model")
-    if made_by.architecture == QWEN.name:
-        return "qwen"
+    if made_by.architecture in _BY_ARCHITECTURE:
+        return _BY_ARCHITECTURE[made_by.architecture]
     if made_by.weights in ALIASES:
         return ALIASES[made_by.weights]
     raise CodeclabError(

@@ -163,15 +163,16 @@ class LoadedModel:
             window = self.model.window
         cfg = self.model.cfg
         sizes = tuple(getattr(cfg, "codebook_sizes", ()))
+        weights, config = self.family.record(self.model, self._digest)
         return Provenance(
             self.family.name,
-            self._digest,
+            weights,
             window,
             self._origin.precision,
             cfg.sampling_rate,
             cfg.hop,
             cfg.codebook_size,
-            self.family.recorded_config(cfg),
+            config,
             sizes if len(set(sizes)) > 1 else None,
             tuple(getattr(cfg, "codebook_levels", ())) or None,
         )

@@ -7,10 +7,8 @@ throughout.
 import hashlib
 import importlib
 import inspect
-import json
 import math
 import os
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +19,7 @@ from codeclab.runtime import out_of_memory, torch_devices
 from codeclab.runtime.mesh import MeshLike
 from codeclab.storage.files import PathLike
 from codeclab.tokenizer.functions import FunctionCodec
+from codeclab.weights import transformers_record
 from codeclab.weights.checkpoint import WEIGHTS, Checkpoint, lasting_name, open_checkpoint
 
 
@@ -35,14 +34,12 @@ class _Kind(NamedTuple):
 
 KINDS = {
     "encodec": _Kind(in_chunks=True),
-    "higgs_audio_v2_tokenizer": _Kind(needs_torchaudio=True),
     "liquid_codec": _Kind(residual=False),
     "neucodec": _Kind(needs_torchaudio=True, whole_frame=True),
     "wavtokenizer": _Kind(),
     "xcodec": _Kind(),
     "xcodec2": _Kind(needs_torchaudio=True),
 }
-_UNRECORDED = re.compile(r"_|architectures|.*dtype|transformers_version")
 
 
 class TransformersCodec(FunctionCodec):
@@ -61,12 +58,6 @@ class TransformersCodec(FunctionCodec):
             count = self._encode_wave(np.zeros(8 * self._hop, np.float32)).shape[1]
 
         cfg, extractor = self._model.config, self._extractor
-        settings = extractor.to_dict() | checkpoint.settings
-        recorded = {
-            key: value
-            for key, value in settings.items()
-            if not isinstance(value, dict) and not _UNRECORDED.match(key)
-        }
         made_by = Provenance(
             architecture=checkpoint.architecture,
             weights=self._digest(),
@@ -75,7 +66,7 @@ class TransformersCodec(FunctionCodec):
             sample_rate=extractor.sampling_rate,
             hop=self._hop,
             codebook_size=getattr(cfg, "codebook_size", 0) or math.prod(cfg.quantization_levels),
-            config=json.dumps(recorded, sort_keys=True),
+            config=transformers_record.config(extractor.to_dict() | checkpoint.settings),
             levels=None if self._kind.residual else (0,) * count,
         )
         output_rate = getattr(cfg, "output_sampling_rate", extractor.sampling_rate)
@@ -132,10 +123,10 @@ class TransformersCodec(FunctionCodec):
         return hop or extractor.hop_length * extractor.subsampling_factor
 
     def _digest(self) -> str:
-        """It leaves out the tensors' names and order, which change between releases."""
         tensors = (x.cpu().contiguous().numpy() for x in self._model.state_dict().values())
-        hashes = sorted(hashlib.sha256(tensor.tobytes()).digest() for tensor in tensors)
-        return hashlib.sha256(b"".join(hashes)).hexdigest()
+        return transformers_record.weights_digest(
+            hashlib.sha256(x.tobytes()).digest() for x in tensors
+        )
 
     def _encode_wave(self, wave: np.ndarray) -> np.ndarray:
         if self._kind.whole_frame:

@@ -35,13 +35,14 @@ _HUB_ALIASES = {
     "mimi": _Alias("kyutai/mimi"),
     "snac": _Alias("hubertsiuzdak/snac_24khz"),
     "s3": _Alias("ResembleAI/chatterbox", CHATTERBOX_FILE),
+    "higgs": _Alias("eustlb/higgs-audio-v2-tokenizer"),
 }
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 BEST, CHECKPOINTS = "best", "checkpoints"  # in a run's folder
 _INDEX = ".index.json"  # of a checkpoint in shards
 _WEIGHT_FILES = WEIGHTS, WEIGHTS + _INDEX, "pytorch_model.bin", "pytorch_model.bin" + _INDEX
 _PICKLED = ".bin", ".pt", ".pth"
-_TTS_SUBFOLDER = "speech_tokenizer"
+_TTS_SUBFOLDERS = "speech_tokenizer", "audio_tokenizer"  # of Qwen3-TTS, and of OmniVoice
 
 Find = Callable[..., Path | None]  # file names -> the first of them that a folder or repository has
 
@@ -123,7 +124,8 @@ def open_checkpoint(model: PathLike) -> Checkpoint:
         return checkpoint
     path = Path(model).expanduser()
     if os.path.isdir(path):
-        return _from_folder(path / _TTS_SUBFOLDER if (path / _TTS_SUBFOLDER).is_dir() else path)
+        inner = (path / name for name in _TTS_SUBFOLDERS)
+        return _from_folder(next(filter(Path.is_dir, inner), path))
     if os.path.exists(path):
         return _from_file(path)
     names_a_file = path.suffix.lower() in (".gguf", ".safetensors", ".json", *_PICKLED)
@@ -174,8 +176,8 @@ def _from_folder(folder: Path, weights: str | None = None) -> Checkpoint:
 
 
 def _from_hub(repository: str) -> Checkpoint:
-    config = hub.fetch(repository, f"{_TTS_SUBFOLDER}/{CONFIG}", CONFIG)
-    folder = f"{_TTS_SUBFOLDER}/" if config and config.parent.name == _TTS_SUBFOLDER else ""
+    config = hub.fetch(repository, *(f"{name}/{CONFIG}" for name in _TTS_SUBFOLDERS), CONFIG)
+    folder = f"{config.parent.name}/" if config and config.parent.name in _TTS_SUBFOLDERS else ""
 
     def find(*names: str) -> Path | None:
         return hub.fetch(repository, *(folder + name for name in names))

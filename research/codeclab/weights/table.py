@@ -123,8 +123,8 @@ def stored_types(table: Sequence[Entry], file: TensorFile) -> list[str]:
     return sorted({file.types[name] for entry in table for name in entry.sources(file)})
 
 
-def fill(table: Sequence[Entry], file: TensorFile, place: Place) -> str:
-    """Give every variable its value from a checked file. Returns the digest of the weights."""
+def fill(table: Sequence[Entry], file: TensorFile, place: Place) -> dict[str, bytes]:
+    """Give every variable its value from a checked file. Returns each tensor's hash, by name."""
 
     def load(entry: Entry) -> bytes:
         name, *usage = entry.sources(file)
@@ -137,7 +137,15 @@ def fill(table: Sequence[Entry], file: TensorFile, place: Place) -> str:
         return _hash(tensor)
 
     with ThreadPoolExecutor(4) as pool:
-        return _combine(pool.map(load, table))
+        return {
+            entry.name: found for entry, found in zip(table, pool.map(load, table), strict=True)
+        }
+
+
+def hash_stored(names: Iterable[str], file: TensorFile) -> list[bytes]:
+    """The hashes of tensors that no variable takes."""
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(lambda name: _hash(file.read(name)), names))
 
 
 def file_tensors(table: Iterable[Entry]) -> dict[str, np.ndarray]:
@@ -151,13 +159,14 @@ def file_tensors(table: Iterable[Entry]) -> dict[str, np.ndarray]:
 
 
 def digest(table: Sequence[Entry]) -> str:
-    """What `fill` would return for the variables' present values, from any kind of file."""
-    return _combine(_hash(entry.to_file(np.asarray(entry.variable[...]))) for entry in table)
+    """Of the variables' present values. It is the same whichever kind of file held them."""
+    return combine(_hash(entry.to_file(np.asarray(entry.variable[...]))) for entry in table)
 
 
 def _hash(tensor: np.ndarray) -> bytes:
     return hashlib.sha256(np.ascontiguousarray(tensor, "<f4").data).digest()
 
 
-def _combine(hashes: Iterable[bytes]) -> str:
+def combine(hashes: Iterable[bytes]) -> str:
+    """The digest of a table's weights, from the hashes of its tensors in order."""
     return hashlib.sha256(b"".join(hashes)).hexdigest()

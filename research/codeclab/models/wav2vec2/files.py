@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from flax import nnx
@@ -59,13 +60,14 @@ def load(where: PathLike, place: table.Place, precision: Precision = "float32") 
             f"{source}: its model_type is {settings.get('model_type')!r}; give a wav2vec2 or "
             "hubert model, or in Python a function that transcribes"
         )
-    cfg, tensors = _config(checkpoint), checkpoint.tensors
+    cfg = parse_settings(settings | _preprocessing(checkpoint), checkpoint)
+    tensors = names.with_present_names(checkpoint.tensors)
     cfg = dataclasses.replace(cfg, ctc_head=f"{names.HEAD}.weight" in tensors.shapes)
     model = nnx.eval_shape(lambda: Wav2Vec2(cfg, precision=precision, rngs=nnx.Rngs(0)))
-    entries = names.table(model, tensors.shapes)
+    entries = names.table(model, names.prefix_of(tensors.shapes))
     checkpoint.ignore("tensors", table.check(entries, tensors, names.is_unused))
     vocabulary = _vocabulary(checkpoint, cfg) if cfg.ctc_head else None
-    return Loaded(model, vocabulary, table.fill(entries, tensors, place))
+    return Loaded(model, vocabulary, table.combine(table.fill(entries, tensors, place).values()))
 
 
 def _preprocessing(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -77,8 +79,9 @@ def _preprocessing(checkpoint: Checkpoint) -> dict[str, Any]:
     return {name: stored[name] for name in ("do_normalize", "sampling_rate") if name in stored}
 
 
-def _config(checkpoint: Checkpoint) -> Wav2Vec2Config:
-    source, sizes = checkpoint.source, checkpoint.settings | _preprocessing(checkpoint)
+def parse_settings(settings: Mapping[str, Any], checkpoint: Checkpoint) -> Wav2Vec2Config:
+    """The config in `settings`, which are all or part of the checkpoint's."""
+    source, sizes = checkpoint.source, dict(settings)
     switches = {name: sizes.pop(name) for name in _SWITCHES if name in sizes}
     unused = list(filter(_UNUSED.search, sizes))
     cfg = parse_config(Wav2Vec2Config, sizes, checkpoint, fixed=_FIXED, unused=unused)

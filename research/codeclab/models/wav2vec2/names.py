@@ -5,18 +5,39 @@ from collections.abc import Collection
 
 from codeclab.models.wav2vec2.network import Wav2Vec2
 from codeclab.weights.table import Entry, weight_and_bias
+from codeclab.weights.tensors import TensorFile, TensorSource, TensorView
 
 HEAD = "lm_head"
 _PRETRAINING = re.compile(r"quantizer\.|project_hid\.|project_q\.|(\w+\.)?masked_spec_embed$")
+_WEIGHT_NORM = {
+    "weight_g": "parametrizations.weight.original0",
+    "weight_v": "parametrizations.weight.original1",
+}
 
 
 def is_unused(name: str) -> bool:
     return _PRETRAINING.match(name) is not None
 
 
-def table(model: Wav2Vec2, stored: Collection[str]) -> list[Entry]:
-    """`stored` is the file's names, which vary with the class and the release that saved it."""
-    prefix = next((p for p in ("wav2vec2.", "hubert.") if any(n.startswith(p) for n in stored)), "")
+def with_present_names(file: TensorFile) -> TensorFile:
+    """The file under the names that torch has given the parts of a weight norm since 2.1."""
+    sources = {_present_name(name): TensorSource(file, name) for name in file.shapes}
+    return TensorView(file.path, sources)
+
+
+def _present_name(name: str) -> str:
+    for old, new in _WEIGHT_NORM.items():
+        name = re.sub(rf"(?<=pos_conv_embed\.conv\.){old}$", new, name)
+    return name
+
+
+def prefix_of(stored: Collection[str]) -> str:
+    """What a file's names start with, which depends on the class that saved it."""
+    return next((p for p in ("wav2vec2.", "hubert.") if any(n.startswith(p) for n in stored)), "")
+
+
+def table(model: Wav2Vec2, prefix: str) -> list[Entry]:
+    """The order is part of the weights' digest, so it must not change."""
     convs = f"{prefix}feature_extractor.conv_layers"
     layers = {
         f"{prefix}feature_projection.layer_norm": model.feature_norm,
@@ -37,9 +58,7 @@ def table(model: Wav2Vec2, stored: Collection[str]) -> list[Entry]:
     entries = [e for name, layer in layers.items() if layer for e in weight_and_bias(layer, name)]
 
     conv = f"{prefix}encoder.pos_conv_embed.conv"
-    magnitude, direction = f"{conv}.weight_g", f"{conv}.weight_v"
-    if direction not in stored:  # as torch has named them since 2.1
-        magnitude, direction = (f"{conv}.parametrizations.weight.original{i}" for i in (0, 1))
+    magnitude, direction = (f"{conv}.{part}" for part in _WEIGHT_NORM.values())
     return [
         *entries,
         Entry(model.positions.magnitude, magnitude, axes=(2, 1, 0)),
