@@ -58,6 +58,7 @@ nav:
       - docs/corpora.md
       - docs/preparing.md
       - docs/finetuning.md
+      - docs/omnivoice.md
       - docs/token-batches.md
       - docs/jit.md
       - docs/evaluation.md

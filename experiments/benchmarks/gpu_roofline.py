@@ -55,7 +55,7 @@ OPERATIONS_A_SECOND = {
     "3 passes": 800e12 / 3,
     "6 passes": 800e12 / 6,
 }
-STAND_INS = "qwen-full", "dac-24khz", "snac-24khz", "s3-v2"  # seeded weights of full size
+STAND_INS = "qwen-full", "dac-24khz", "snac-24khz", "s3-v2", "higgs-full"  # seeded, of full size
 AIMS = {
     ("mimi", "encoding"): 11_500,
     ("mimi", "decoding"): 11_500,
