@@ -100,3 +100,10 @@ def test_its_rows_lead_back_to_the_audio_that_was_encoded_and_to_no_other(name):
     changed = codeclab.tokenize(corpus, "changed", codec(), on_failure=lambda _: None, **options)
     assert "r0" not in changed.column("id")
     assert "0.flac: is not the audio that was encoded" in changed.failures[0]["cause"]
+
+
+def test_its_pieces_get_their_own_times_and_ids_when_they_are_cut_again():
+    options = {"audio_root": ".", "max_seconds": 1, "progress": False}
+    again = codeclab.tokenize(codeclab.open_corpus("cut"), "again", codec(), **options)
+    assert len(set(again.column("id"))) == len(again)
+    assert again.column("offset") == pytest.approx(again.column("piece_offset"))

@@ -72,7 +72,16 @@ def _divided(corpus: "Corpus", args: argparse.Namespace) -> dict[str, "Corpus"]:
     if not args.split_column:
         train, validation = corpus.split(args.validation, by=args.by, seed=args.seed)
         return {"train": train, "validation": validation}
-    values = [re.sub(r"\W", "_", str(value)) for value in corpus.column(args.split_column)]
-    return {
-        name: corpus.select([value == name for value in values]) for name in dict.fromkeys(values)
-    }
+    values = corpus.column(args.split_column)
+    if None in values:
+        raise codeclab.CodeclabError(
+            f"--split-column: row {values.index(None)} has no {args.split_column}; give every row "
+            "one, or filter the corpus and save that"
+        )
+    names: dict[str, str] = {}
+    for value in dict.fromkeys(map(str, values)):
+        if (other := names.setdefault(name := re.sub(r"\W", "_", value), value)) != value:
+            raise codeclab.CodeclabError(
+                f"--split-column: {other!r} and {value!r} are both the split {name}; rename one"
+            )
+    return {name: corpus.select([str(v) == value for v in values]) for name, value in names.items()}

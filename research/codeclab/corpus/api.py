@@ -1,6 +1,7 @@
 """`codeclab.tokenize`: all that the command of that name does."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from codeclab.corpus.job.executors import Executor
 from codeclab.corpus.job.planning import CodecFacts
 from codeclab.corpus.job.ray_executor import SentOnce, files_to_check, on_ray
 from codeclab.corpus.preparation.options import Preparation, Transform
-from codeclab.corpus.reading.as_source import CorpusSource, origin_of
+from codeclab.corpus.reading.as_source import CorpusSource, origin_of, with_working_folder
 from codeclab.corpus.reading.corpus import Corpus, opened_if_corpus
 from codeclab.corpus.reading.folder import CorpusFolder
 from codeclab.display import bars
@@ -153,10 +154,13 @@ def tokenize(
         rows: Listing | RowStream
         if sources.is_stream(source):
             rows_a_shard = settings.shard_rows or (stored.shard_rows if stored else None)
-            rows = RowStream(sources.stream_rows(source), options, rows_a_shard)
+            rows = RowStream(sources.stream_rows(source, options), options, rows_a_shard)
         else:
             rows = Listing(sources.open_source(source, options), progress)
         listing = rows.listing if isinstance(rows, RowStream) else rows
+
+        origins = [with_working_folder(origin, listing.source) for origin in settings.origins]
+        settings = dataclasses.replace(settings, origins=origins)
 
         executor: Executor[Codec]
         with bars.Status(progress, "loading the model"):

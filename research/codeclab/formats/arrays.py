@@ -41,6 +41,13 @@ def plain(value: object, depth: int = 0) -> object:
         return [item if type(item) in _PLAIN else plain(item, depth + 1) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):  # whose nanoseconds become plain numbers
+        import pandas
+
+        if np.datetime_data(value.dtype)[0] == "ns":
+            value = (pandas.Timestamp if value.dtype.kind == "M" else pandas.Timedelta)(value)
+    if (loaded := sys.modules.get("pandas")) and (value is loaded.NA or value is loaded.NaT):
+        return None
     return value.tolist() if hasattr(value, "tolist") else value
 
 

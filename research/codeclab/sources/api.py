@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,8 +15,11 @@ from codeclab.formats.audio.reading import is_audio_name
 from codeclab.sources import detect
 from codeclab.sources.base import Row, Source, SourceOptions
 from codeclab.sources.memory import MemorySource, Rows, undecoded
+from codeclab.sources.paths import is_path
 from codeclab.storage.files import PathLike
-from codeclab.storage.locations import Location
+from codeclab.storage.locations import Location, is_url
+
+_FILES_REMEMBERED = 1 << 16
 
 
 @runtime_checkable
@@ -48,7 +52,7 @@ def open_source(speech: Speech, options: SourceOptions) -> Source:
     if isinstance(speech, HasSource):
         return speech.as_source(options)
     if is_stream(speech):
-        return MemorySource(list(stream_rows(speech)), options)
+        return MemorySource(list(stream_rows(speech, options)), options)
     paths: Any = [speech] if isinstance(speech, str | os.PathLike) else speech
     if not (isinstance(paths, list | tuple) and all(map(_is_path, paths))):
         return MemorySource(_as_rows(speech), options)
@@ -81,10 +85,35 @@ def is_stream(speech: object) -> bool:
     return isinstance(speech, Iterable) and not isinstance(speech, Rows | HasSource)
 
 
-def stream_rows(speech: Any) -> Iterator[Mapping[str, Any]]:
+def stream_rows(speech: Any, options: SourceOptions) -> Iterator[Mapping[str, Any]]:
     """A stream's rows, with audio files left undecoded. A path becomes `{"audio": path}`."""
     rows, with_tracks = undecoded(speech)
-    return (_copied({"audio": row} if _is_path(row) else with_tracks(row)) for row in rows)
+    copies = (_copied({"audio": row} if _is_path(row) else with_tracks(row)) for row in rows)
+    return _with_files_left_alone(copies, options)
+
+
+def _with_files_left_alone(
+    rows: Iterator[Mapping[str, Any]], options: SourceOptions
+) -> Iterator[Mapping[str, Any]]:
+    """A row's file is read some time after it is yielded, so it must not be written again."""
+    folder = Location.of(options.audio_root or "")
+
+    @functools.lru_cache(_FILES_REMEMBERED)
+    def marks_when_first_seen(path: str) -> object:
+        return (folder / path).info()
+
+    for number, row in enumerate(rows):
+        column = options.column("audio", map(str, row)) if isinstance(row, Mapping) else None
+        cell = row.get(column) if column else None
+        cell = cell.get("path") if isinstance(cell, Mapping) and set(cell) == {"path"} else cell
+        path = os.fspath(cell) if isinstance(cell, str | os.PathLike) else ""
+        is_local_file = folder.local and is_path(path) and not is_url(path)
+        if is_local_file and marks_when_first_seen(path) != (folder / path).info():
+            raise CodeclabError(
+                f"row {number}: {path} has been written again since an earlier row named it; "
+                "give each clip a file of its own, or yield its bytes or samples"
+            )
+        yield row
 
 
 def _copied(value: Any, depth: int = 0) -> Any:
@@ -102,7 +131,11 @@ def _copied(value: Any, depth: int = 0) -> Any:
 
 def _as_rows(rows: Any) -> Rows:
     pandas = sys.modules.get("pandas")  # imported already, if this is a frame
+    if pandas and isinstance(rows, pandas.Series):
+        rows = rows.to_frame("audio")
     if pandas and isinstance(rows, pandas.DataFrame):
+        if named := [name for name in rows.index.names if name and name not in rows.columns]:
+            rows = rows.reset_index(named)
         return rows.astype(object).where(rows.notna(), None).to_dict("records")
     if isinstance(rows, Mapping):
         raise CodeclabError(

@@ -87,6 +87,17 @@ class SourceOptions:
     def allowed(self) -> frozenset[str]:
         return frozenset(filter(None, split_names(self.allow or ())))
 
+    def meanings(self) -> dict[str, object]:
+        """The options that were given, of those that say which audio and text a row is."""
+        names = [f"{role}_column" for role in ROLES if role != "speaker"]
+        names += ["channel", "time_unit", "word_times_from", "drop_times"]
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        if self.channel is not None:
+            given["channel"] = to_channels(self.channel)
+        if self.drop_times is not None:
+            given["drop_times"] = split_names(self.drop_times)
+        return given
+
     def chosen(self, role: str) -> str | None:
         """The column that the user named for `role`."""
         return getattr(self, f"{role}_column", None)

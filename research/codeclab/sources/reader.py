@@ -21,7 +21,7 @@ from codeclab.sources.times import ROUNDING_SECONDS, Times, to_channels
 from codeclab.storage.files import read_error
 
 _NEAR_START_SECONDS = 10  # decoding up to here costs about as much as a seek
-_KEY_BYTES = 4096  # of a file's middle, which with its size tell it from other recordings
+_KEY_BYTES = 8 << 20  # a larger file is known by its size, its start and its middle
 _SEEKABLE = (".wav", ".flac", ".w64", ".rf64", ".aif", ".aiff", ".au", ".sph")
 
 
@@ -39,6 +39,7 @@ class Reader:
         self._cuts_clips = any(map(options.chosen, TIME_ROLES))
         self._channels = to_channels(options.channel)
         self._recordings = Cache[list[Recording]]()
+        self._keys = Cache[int]()
 
     def read(
         self, row: Row, rate: int, crop: Segment | None = None, *, mix: bool = True
@@ -88,17 +89,14 @@ class Reader:
     def recording_key(self, row: Row) -> int:
         """A hash that all rows of one recording share, whatever its name, their times or channels.
 
-        It reads a few bytes from the middle of the file, and decodes nothing.
+        It is of the file's bytes, so nothing is decoded.
         """
-        with _opened_audio(audio := _audio_of(row), audio.name or "its audio") as found:
-            if isinstance(found, Samples):
-                size = found.array.size
-                middle = found.array.flat[size // 2 : size // 2 + _KEY_BYTES].tobytes()
-            else:
-                size = found.seek(0, os.SEEK_END)
-                found.seek(max(size - _KEY_BYTES, 0) // 2)
-                middle = found.read(_KEY_BYTES)
-        return xxhash.xxh3_64_intdigest(middle, seed=size)
+        audio = _audio_of(row)
+        if audio.held is not None or audio.home is None or not self._span(row).start:
+            return _content_key(audio)
+        file = audio.home.file(audio.name)  # which its other segments will ask for too
+        key = file.place.path, file.info().marks, audio.name, audio.place
+        return self._keys.get(key, lambda: _content_key(audio))
 
     def seconds(self, row: Row) -> float:
         """The row's length by its times and its header, 0 if unstated. Raises what those show."""
@@ -245,6 +243,21 @@ def _audio_of(row: Row) -> Audio:
             row.fault or "has no audio field; add one, or name it with --audio-column"
         )
     return row.audio
+
+
+def _content_key(audio: Audio) -> int:
+    with _opened_audio(audio, audio.name or "its audio") as found:
+        if isinstance(found, Samples):
+            return xxhash.xxh3_64_intdigest(found.array.ravel().view(np.uint8).data)
+        size = found.seek(0, os.SEEK_END)
+        parts = [(0, size)] if size <= _KEY_BYTES else [(0, 1 << 20), (size // 2, 1 << 16)]
+        hashed = xxhash.xxh3_64(seed=size)
+        for start, count in parts:
+            found.seek(start)
+            while count and (data := found.read(count)):
+                hashed.update(data)
+                count -= len(data)
+    return hashed.intdigest()
 
 
 @contextlib.contextmanager

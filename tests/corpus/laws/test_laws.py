@@ -203,6 +203,12 @@ class Sequence:
             with pytest.raises(CodeclabError, match="--update"):
                 self.tokenize(self.out)
             assert typed(list(codeclab.open_corpus(self.out))) == before
+        with killed_at(self.random.randrange(30)):
+            self.tokenize(self.out, update=True)
+        after = typed(list(self.tokenize(self.new_place())))
+        assert typed(list(codeclab.open_corpus(self.out, unfinished=True))) in (before, after) or (
+            not codeclab.open_corpus(self.out, unfinished=True).complete
+        )
         self.tokenize_somehow(update=True)
         self.check_like_fresh()
 
@@ -232,6 +238,10 @@ class Sequence:
         assert typed(codeclab.open_corpus(self.out)[:]) == typed(rows)
         if self.make_transform is not scaling and rows:
             self.check_way_back(self.out, rows)
+
+    def reopen(self):
+        """As another process does, which has only the folder."""
+        self.corpus = self.view = codeclab.open_corpus(self.out)
 
     def choose_rows(self):
         if (count := len(self.view)) > 1:
@@ -296,6 +306,7 @@ STEPS = [
     Sequence.edit_the_transform,
     Sequence.replace_audio_behind_its_back,
     Sequence.read_and_damage,
+    *[Sequence.reopen] * 2,
     Sequence.choose_rows,
     Sequence.map,
     Sequence.join,

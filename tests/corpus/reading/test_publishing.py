@@ -159,6 +159,23 @@ def test_an_export(corpus, tmp_path):
             ["folder-1/1.wav", "folder-2/2.wav"],
         ),
         ("text", ["/laughs/ Why?", "https://a.org/watch?v=1"], None),
+        ("text", ["I read /r/politics today", "/sil/ah/sil/"], None),
+        ("text", ["https://a.org is it. Is it? Yes.", "/laughs/cries/ oh no"], None),
+        (
+            "text",
+            ["see https://a.org/x?id=5, then", "/ni3/hao3/"],
+            ["see https://a.org/x, then", "/ni3/hao3/"],
+        ),
+        (
+            "note",
+            ["cat a|/home/ann/bin/sox", '{"p": "\\/home\\/ann\\/bin\\/x"}'],
+            ["cat a|sox", '{"p": "x"}'],
+        ),
+        (
+            "url",
+            ["https://me:p#w@a.org/x;jsessionid=S?t=SECRET", "www.a.org/x?token=S"],
+            ["https://a.org/x", "www.a.org/x"],
+        ),
         ("phones", ["/həloʊ/", "/k/ /æ/ /t/"], None),
         ("note", ["and/or, 1/2 and /a/b/", "see https://a.org/about"], None),
         (
@@ -182,7 +199,9 @@ def test_an_export(corpus, tmp_path):
     ],
 )
 def test_an_export_names_no_disk_and_no_login(corpus, tmp_path, column, stored, exported):
-    view = corpus.select([0, 1]).map(lambda row: {column: stored[row["source_row"]]})
+    view = corpus.select([0, 1]).map(
+        lambda row: {"audio": "a.wav", column: stored[row["source_row"]]}
+    )
     [file] = codeclab.export(view, tmp_path / "hub").glob("data/*")
     assert pq.read_table(file)[column].to_pylist() == (exported or stored)
 

@@ -4,6 +4,8 @@ import json
 import shutil
 
 import numpy as np
+import pandas
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import soundfile
@@ -141,7 +143,7 @@ def test_another_reading_of_word_times_is_another_preparation(tmp_path):
     assert (
         run(rows, tmp_path / "out", max_seconds=1.5, word_times_from="segment").summary.written == 0
     )
-    with pytest.raises(CodeclabError, match=r"--drop-times.*--update"):
+    with pytest.raises(CodeclabError, match=r"other flags.*--update"):
         run(rows, tmp_path / "out", max_seconds=1.5, drop_times="words")
     updated = run(rows, tmp_path / "out", max_seconds=1.5, drop_times="words", update=True)
     assert plain(updated) == plain(run(rows, tmp_path / "new", max_seconds=1.5, drop_times="words"))
@@ -163,3 +165,134 @@ def test_a_field_that_is_nested_too_deep_is_refused(tmp_path):
 def test_the_bar_counts_audio_and_not_the_rows_that_were_opened():
     assert Tally(rows=2, opened_seconds=7200, done_seconds=72).share_done(2) == 0.01
     assert Tally(rows=1, opened_seconds=10, done_seconds=6, skipped_seconds=4).share_done(4) == 0.25
+
+
+def test_one_file_has_one_name_in_an_export_and_two_files_have_two(tmp_path):
+    for folder in ("train", "ref"):
+        (tmp_path / folder).mkdir()
+    audio, reference = (spoken(tmp_path / folder) for folder in ("train", "ref"))
+    corpus = run([{"audio": audio, "ref_audio": reference, "copy": audio}], tmp_path / "out")
+    [row] = pq.read_table(codeclab.export(corpus, tmp_path / "hub") / "data").to_pylist()
+    assert [row[name] for name in ("audio", "copy", "ref_audio")] == [
+        f"folder-{n}/talk.wav" for n in (1, 1, 2)
+    ]
+
+
+def test_a_corpus_of_a_corpus_of_listed_files_gives_each_span_once(tmp_path):
+    first = run([spoken(tmp_path)], tmp_path / "a", max_seconds=1, trim=True)
+    run(tmp_path / "a", tmp_path / "b")
+    assert plain(run(tmp_path / "b", tmp_path / "c"), ["source_row"]) == plain(
+        first, ["source_row"]
+    )
+
+
+def test_a_stray_file_does_not_hide_a_corpus(clips, tmp_path):
+    run(clips.manifest, tmp_path / "out")
+    spoken(tmp_path / "out", "listen.wav")
+    assert len(run(tmp_path / "out", tmp_path / "again")) == 12
+
+
+def test_padded_clips_are_different_recordings(tmp_path):
+    rows = [
+        {"audio": {"array": np.pad(wave(n), (0, 20_000)), "sampling_rate": RATE}} for n in range(5)
+    ]
+    assert list(map(len, run(rows, tmp_path / "out").split(2))) == [3, 2]
+
+
+@pytest.mark.parametrize("times", [{}, {"start": 100, "end": 100 + 51_000 / RATE}])
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_moved_audio_is_found_by_audio_root(tmp_path, times, is_absolute):
+    (old := tmp_path / "old").mkdir()
+    path = spoken(old)
+    (tmp_path / "rows.jsonl").write_text(
+        json.dumps({"audio": path if is_absolute else "talk.wav"} | times)
+    )
+    corpus = run(tmp_path / "rows.jsonl", tmp_path / "out", trim=True, audio_root=old)
+    old.rename(tmp_path / "new")
+    (tmp_path / "rows.jsonl").unlink()
+    assert plain(run(tmp_path / "out", tmp_path / "again", audio_root=tmp_path / "new")) == plain(
+        corpus
+    )
+
+
+def test_times_and_channels_that_were_added_later_choose_no_other_audio(tmp_path):
+    soundfile.write(tmp_path / "call.wav", np.stack([wave(0), wave(1)], 1), RATE)
+    (manifest := tmp_path / "rows.jsonl").write_text('{"audio": "call.wav"}')
+    corpus = run(manifest, tmp_path / "out", transform=lambda a, row: (a, row | {"channel": 1}))
+    timed = corpus.map(lambda row: {"duration": row["num_samples"] / 4000})
+    np.testing.assert_array_equal(revealed(run(timed, tmp_path / "a")[0]), revealed(corpus[0]))
+    moved = corpus.map(lambda row: {"offset": 0.1})
+    assert len(run(moved, tmp_path / "b", on_failure=lambda _: None)) == 0
+
+
+def test_map_takes_a_row_that_was_edited_as_a_dict(clips, tmp_path):
+    def edit(row):
+        row["text"], row["new"] = row["text"].upper(), 1
+        del row["audio"]
+        return row
+
+    corpus = run(clips.manifest, tmp_path / "out")
+    assert corpus.map(edit)[0].items() >= {"text": "CLIP 0", "new": 1, "audio": None}.items()
+    with pytest.raises(CodeclabError, match="cannot set 'audio_codes'"):
+        corpus.map(lambda row: row["audio_codes"].fill(0) or row)
+
+
+def test_values_as_pandas_gives_them(tmp_path):
+    moment = pandas.Timestamp("2020-01-02 03:04:05.123456789")
+    frame = pandas.DataFrame(
+        {"audio": str(support.AUDIO / "clean.wav"), "note": ["a", None], "at": [moment, None]},
+        index=pandas.Index(["x", "y"], name="id"),
+    )
+    frame["num_frames"] = frame["num_frames_in_source"] = 1
+    for number, rows in enumerate([frame, frame.reset_index().to_dict("records")]):
+        corpus = run(rows, tmp_path / str(number))
+        table = pq.read_table(tmp_path / str(number) / "data").to_pydict()
+        assert (table["id"], table["note"], table["at"]) == (
+            ["x", "y"],
+            ["a", None],
+            [moment, None],
+        )
+        assert corpus.column("num_frames_in_source_") == [1, 1]
+
+
+def test_a_parquet_map_resumes_and_exports(tmp_path):
+    kind = pa.map_(pa.string(), pa.int32())
+    table = pa.table(
+        {"audio": [str(support.AUDIO / "clean.wav")], "x": pa.array([[("a", 1)]], kind)}
+    )
+    pq.write_table(table, tmp_path / "rows.parquet")
+    run(tmp_path / "rows.parquet", tmp_path / "out")
+    corpus = run(tmp_path / "rows.parquet", tmp_path / "out")
+    exported = pq.read_table(codeclab.export(corpus, tmp_path / "hub") / "data")
+    assert (corpus.summary.written, exported["x"].to_pylist()) == (0, [[{"key": "a", "value": 1}]])
+
+
+def test_pieces_of_joined_corpora_get_their_own_ids_and_times_or_are_refused(tmp_path):
+    path = spoken(tmp_path)
+    a = run([{"audio": path, "id": 7}], tmp_path / "a")
+    b = run([{"audio": path, "utt_id": "b", "start": 0.25, "end": 2}], tmp_path / "b")
+    cut = run(a + b, tmp_path / "cut", max_seconds=1.5)
+    assert len({row["id"] or row["utt_id"] for row in cut}) == len(cut) == 4
+    c = run([{"audio": path, "start": 250, "end": 2000}], tmp_path / "c", time_unit="milliseconds")
+    with pytest.raises(CodeclabError, match="read differently"):
+        run(b + c, tmp_path / "mixed", max_seconds=1.5)
+
+
+def test_a_generator_may_not_write_one_file_again_and_again(tmp_path):
+    def clips():
+        for number in range(3):
+            soundfile.write(tmp_path / "scratch.wav", wave(number)[number:], RATE)
+            yield tmp_path / "scratch.wav"
+
+    with pytest.raises(CodeclabError, match="has been written again"):
+        run(clips(), tmp_path / "out")
+
+
+def test_paths_that_start_in_the_working_folder_are_found_from_another(tmp_path, monkeypatch):
+    spoken(tmp_path)
+    (lists := tmp_path / "lists").mkdir()
+    (lists / "rows.jsonl").write_text('{"audio": "talk.wav"}')
+    monkeypatch.chdir(tmp_path)
+    corpus = run("lists/rows.jsonl", tmp_path / "out")
+    monkeypatch.chdir(lists)
+    assert plain(run(tmp_path / "out", tmp_path / "again")) == plain(corpus)

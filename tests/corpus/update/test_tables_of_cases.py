@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import soundfile
 
 import codeclab
 from codeclab.corpus.format import own_columns
@@ -13,7 +14,7 @@ from codeclab.corpus.job import finish
 from codeclab.corpus.preparation import pieces
 from codeclab.corpus.update.removed_rows import removed_among
 from tests.corpus.laws.world import revealing
-from tests.corpus.making import plain
+from tests.corpus.making import RATE, plain, wave
 
 A, B, C = (2**40 + n for n in range(3))  # audio hashes
 
@@ -34,6 +35,7 @@ def records(*rows):
         ([(0, 1, A), (1, 2, A), (2, 3, A)], [(0, 1, A), (1, 3, A)], [False, False, True]),
         ([(0, 1, A)], [(0, 1, C)], [False]),  # exchanged
         ([(0, 1, A)], [(0, 2, C)], [True]),
+        ([(0, 1, A), (1, 1, B)], [(0, 1, C)], [True, True]),  # fields that name no row
         ([(0, 1, A)], [(1, 0, C)], [True]),  # another place and other fields, with an equal XOR
         ([(0, 1, A), (1, 2, B)], [(0, 1, B)], [True, False]),  # B is no new audio
     ],
@@ -116,3 +118,84 @@ def test_parts_that_finish_an_update_together(clips, tmp_path, monkeypatch, plac
     assert sorted(part.summary.removed for part in parts) == [0, 0, 0, 1]
     assert [part.summary.missing for part in parts] == [0] * 4
     assert plain(codeclab.open_corpus(out)) == plain(run(clips, tmp_path / "fresh"))
+
+
+def test_parts_read_their_source_alike(tmp_path):
+    (folder := tmp_path / "calls").mkdir()
+    for n in range(4):
+        soundfile.write(folder / f"{n}.wav", np.stack([wave(n), wave(n + 4)], 1), RATE)
+
+    def part(rank, out="out", **options):
+        options |= {"part": rank, "shard_rows": 2, "progress": False}
+        return codeclab.tokenize(folder, tmp_path / out, revealing(4000), **options)
+
+    part("0/2", channel=0)
+    with pytest.raises(codeclab.CodeclabError, match="channel"):
+        part("1/2")
+    left = plain(part("1/2", channel=0))
+    assert plain(part("0/2", channel=1, update=True)) == left  # until the commit
+    part("1/2", channel=1, update=True)
+    right = plain(part(None, "fresh", channel=1))
+    assert (
+        plain(codeclab.tokenize(tmp_path / "out", tmp_path / "again", revealing(4000)))
+        == right
+        != left
+    )
+
+
+def test_an_update_with_a_first_version_follows_the_transform(clips, tmp_path):
+    run(clips, tmp_path / "out", transform=lambda audio, row: audio / 2)
+    options = {"transform": lambda audio, row: audio / 4, "transform_version": "v2"}
+    updated = run(clips, tmp_path / "out", update=True, **options)
+    assert plain(updated) == plain(run(clips, tmp_path / "fresh", **options))
+
+
+def test_damaged_stamps_count_as_none(clips, tmp_path):
+    before = plain(run(clips, tmp_path / "out"))
+    for file in (tmp_path / "out" / "_stamps").iterdir():
+        data = file.read_bytes()
+        file.write_bytes(data[:8] + data[24:32] + data[16:24] + data[8:16] + data[32:])
+    assert plain(run(clips, tmp_path / "out", update=True)) == before
+
+
+def test_codes_that_an_edited_transform_cannot_make_again_go_only_with_prune(clips, tmp_path):
+    run(clips, tmp_path / "out", transform=lambda audio, row: audio / 2)
+    clips.path(3).unlink()
+    options = {"transform": lambda audio, row: audio / 4, "on_failure": lambda _: None}
+    with pytest.raises(codeclab.CodeclabError, match=r"03\.wav.*--prune"):
+        run(clips, tmp_path / "out", update=True, **options)
+    assert plain(run(clips, tmp_path / "out", prune=True, **options)) == plain(
+        run(clips, tmp_path / "new", **options)
+    )
+
+
+def test_trimmed_rows_whose_audio_is_there_are_removed_by_an_update(clips, tmp_path):
+    soundfile.write(clips.path(0), np.pad(wave(0), (0, RATE)), RATE)
+    clips.rows[0] |= {"start": 100, "end": 101 + len(wave(0)) / RATE}
+    clips.save()
+    run(clips, tmp_path / "out", trim=True)
+    del clips.rows[0]
+    clips.save()
+    assert run(clips, tmp_path / "out", trim=True, update=True).summary.removed == 1
+
+
+def test_a_deleted_file_of_continuous_latents_is_made_again_after_rows_moved(clips, tiny, tmp_path):
+    options = {"model": tiny, "latents": "continuous", "update": True}
+    codeclab.tokenize(clips.manifest, tmp_path / "out", **options)
+    clips.rows.reverse()
+    corpus = codeclab.tokenize(clips.save(), tmp_path / "out", **options)
+    (tmp_path / "out" / corpus[0]["latent_path"]).unlink()
+    corpus = codeclab.tokenize(clips.manifest, tmp_path / "out", **options)
+    assert all((tmp_path / "out" / row["latent_path"]).is_file() for row in corpus[:])
+
+
+def test_a_corpus_of_a_view_follows_a_tighter_filter(clips, tmp_path):
+    first = run(clips, tmp_path / "first", trim=True)
+    options = {"model": revealing(6000), "shard_rows": 5, "update": True}
+    codeclab.tokenize(first, tmp_path / "out", **options)
+    assert (
+        codeclab.tokenize(first.select(range(9)), tmp_path / "out", **options).summary.removed == 3
+    )
+    clips.path(8).unlink()
+    with pytest.raises(codeclab.CodeclabError, match=r"drop 1 rows.*--prune"):
+        codeclab.tokenize(first.select(range(7)), tmp_path / "out", **options)

@@ -5,6 +5,7 @@ whole numbers among fractions as floats. A column with no such type, as when it 
 numbers, is stored as JSON text.
 """
 
+import datetime
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ PLAIN_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.fl
 # Marks in a field's metadata. Only the first is stored.
 _JSON = {b"codeclab": b"json"}
 _LONG = {b"codeclab": b"long"}  # has whole numbers that a float would round
+_ONLY_NAN = {b"codeclab": b"nan"}  # which pandas leaves for a missing value of any type
 _UNSTORABLE = {b"codeclab": b"unstorable"}  # has no one Arrow type, and JSON cannot hold it
 
 _MOST_COLUMNS = 1000
@@ -40,7 +42,7 @@ class ColumnSurvey:
             self.add_column(name, [row.get(name) for row in rows])
 
     def add_column(self, name: str, values: Sequence[object]) -> None:
-        if name not in self._fields and (len(self._fields) >= _MOST_COLUMNS or not _is_utf8(name)):
+        if name not in self._fields and (len(self._fields) >= _MOST_COLUMNS or not is_utf8(name)):
             raise CodeclabError(
                 f"{self._source}: {name!r:.60} cannot be a column: a corpus has at most "
                 f"{_MOST_COLUMNS} columns, whose names must be valid text; give all rows the "
@@ -72,14 +74,20 @@ def holds_json(field: pa.Field) -> bool:
     return field.metadata == _JSON
 
 
-def is_nested(field: pa.Field) -> bool:
-    return bool(pa.types.is_nested(field.type))
+def is_nan(value: object) -> bool:
+    return isinstance(value, float) and value != value
 
 
 def field_for(name: str, values: Sequence[Any], depth: int = 0) -> pa.Field:
     """The narrowest field that holds the values. `merged` takes it, and `finished` stores it."""
     values = [value for value in values if value is not None]
     kinds = set(map(type, values))
+    if float in kinds and depth == 0:
+        known = [value for value in values if not is_nan(value)]
+        if not known:
+            return pa.field(name, pa.float64(), metadata=_ONLY_NAN)
+        if not kinds <= {int, float}:
+            values, kinds = known, set(map(type, known))
     field = _typed_field(name, values, kinds, depth) if depth <= _DEEPEST else None
     if field is not None:
         return field
@@ -91,7 +99,7 @@ def _typed_field(name: str, values: list[Any], kinds: set[type], depth: int) -> 
     if not kinds:
         return pa.field(name, pa.null())
     if kinds == {str}:
-        return pa.field(name, pa.string()) if _is_utf8("".join(values)) else None
+        return pa.field(name, pa.string()) if is_utf8("".join(values)) else None
     if kinds <= {int, float}:
         return _number_field(name, values, kinds)
     if kinds <= {list, tuple}:
@@ -99,16 +107,29 @@ def _typed_field(name: str, values: list[Any], kinds: set[type], depth: int) -> 
         return None if _is_untyped(item) else pa.field(name, pa.list_(item))
     if kinds == {dict}:
         keys = column_names(values)
-        if len(keys) > _MOST_KEYS or not all(type(key) is str and _is_utf8(key) for key in keys):
+        if len(keys) > _MOST_KEYS or not all(type(key) is str and is_utf8(key) for key in keys):
             return None
         members = [field_for(key, [value.get(key) for value in values], depth + 1) for key in keys]
         return None if any(map(_is_untyped, members)) else pa.field(name, pa.struct(members))
+    if all(issubclass(kind, datetime.datetime | datetime.timedelta) for kind in kinds):
+        return _time_field(name, values)
     if len(kinds) > 1:
         return None
     try:  # bools, dates, bytes and the like
         return pa.field(name, pa.array(values).type)
     except (pa.ArrowException, TypeError, OverflowError):
         return None
+
+
+def _time_field(name: str, values: list[Any]) -> pa.Field | None:
+    """Arrow alone would drop pandas's nanoseconds, and take a time with no zone for UTC."""
+    kinds = {(isinstance(v, datetime.datetime), getattr(v, "tzinfo", None) is None) for v in values}
+    if len(kinds) > 1:
+        return None
+    kind = pa.array(values).type
+    if any(getattr(v, "nanosecond", 0) or getattr(v, "nanoseconds", 0) for v in values):
+        kind = pa.timestamp("ns", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("ns")
+    return pa.field(name, kind)
 
 
 def _number_field(name: str, values: list[Any], kinds: set[type]) -> pa.Field | None:
@@ -134,6 +155,10 @@ def _merged_type(a: pa.Field, b: pa.Field) -> pa.Field | None:
         return a
     if pa.types.is_null(a.type):
         return b.with_name(a.name)
+    if _ONLY_NAN in (a.metadata, b.metadata):
+        other = b if a.metadata == _ONLY_NAN else a
+        if other.metadata != _LONG:
+            return pa.field(a.name, pa.float64()) if pa.types.is_integer(other.type) else other
     if _is_untyped(a) or _is_untyped(b):
         return None
     if _is_list(a.type) and _is_list(b.type):
@@ -163,14 +188,14 @@ def finished(field: pa.Field, source: object) -> pa.Field:
     Raises:
         CodeclabError: If neither Arrow nor JSON can hold its values.
     """
-    if field.metadata == _UNSTORABLE:
+    kind = None if holds_json(field) else _without_marks(field.type)
+    if field.metadata == _UNSTORABLE or (kind is None and not is_like_json(field.type)):
         raise CodeclabError(
             f"{source}: its {field.name} cannot be stored, since its values have no one type; "
             "remove that column, or give it one type in all rows"
         )
     if pa.types.is_null(field.type):
         return pa.field(field.name, pa.string())
-    kind = None if holds_json(field) else _without_marks(field.type)
     if kind is None:
         return pa.field(field.name, pa.string(), metadata=_JSON)
     return pa.field(field.name, kind)
@@ -261,7 +286,7 @@ def _fits_json(field: pa.Field) -> bool:
     return field.metadata != _UNSTORABLE and is_like_json(field.type)
 
 
-def _is_utf8(text: str) -> bool:
+def is_utf8(text: str) -> bool:
     """False for a lone surrogate, as in a file name that is not UTF-8."""
     try:
         text.encode()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from codeclab.corpus.format.column_types import CODES_TYPE, holds_json
+from codeclab.corpus.format.column_types import CODES_TYPE, holds_json, is_nan
 from codeclab.corpus.format.own_columns import CODE_COLUMNS
 
 
@@ -42,8 +42,12 @@ def to_table(rows: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.Table:
 def _to_arrow(values: Sequence[Any], field: pa.Field) -> pa.Array:
     if holds_codes(field):
         return _codes_to_arrow(values)
+    if not pa.types.is_floating(field.type):
+        values = [None if is_nan(value) else value for value in values]
     if holds_json(field):
         values = [None if value is None else to_json(value) for value in values]
+    if isinstance(field.type, pa.FixedShapeTensorType):
+        return pa.ExtensionArray.from_storage(field.type, pa.array(values, field.type.storage_type))
     return pa.array(values, field.type)
 
 

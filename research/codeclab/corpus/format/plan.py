@@ -13,6 +13,7 @@ from codeclab.corpus.format import columns
 from codeclab.corpus.format.layout import PLAN_FILE, UPDATES
 from codeclab.errors import CodeclabError, one_line
 from codeclab.formats.provenance import Provenance, check_version, differences
+from codeclab.sources.options import SourceOptions
 from codeclab.storage.locations import Location
 
 FORMAT_VERSION = 4
@@ -57,6 +58,9 @@ class Plan:
     own_columns: Sequence[str] = ()  # those of the schema that are ours, and not the source's
     origins: Sequence[Origin] = ()  # a saved view may have several
     is_saved_view: bool = False
+    read_with: dict[str, object] = dataclasses.field(
+        default_factory=dict
+    )  # the source's `meanings`
     adds_times: bool = False  # whether its pieces gain `offset` and `duration`, as from version 4
     text_copied_from: str | None = None  # in a saved view: the column that `text` repeats
 
@@ -111,6 +115,10 @@ class Plan:
 
     def layout_differences(self, other: "Plan") -> list[str]:
         return differences(self._named(*_OF_THE_LAYOUT), other._named(*_OF_THE_LAYOUT))
+
+    def reading_differences(self, other: "Plan") -> list[str]:
+        names = dict.fromkeys([*self.read_with, *other.read_with])
+        return differences(names | self.read_with, names | other.read_with)
 
     def has_same_shard(self, other: "Plan", shard: int) -> bool:
         """Whether a file of that shard that fits one plan also fits the other."""
@@ -168,6 +176,8 @@ class Plan:
 def _from_version_3(stored: dict[str, Any]) -> None:
     """Older plans did not say which columns are ours."""
     stored.pop("transform_columns", None)
+    for origin in stored.get("origins", [])[:1]:
+        stored["read_with"] = SourceOptions(**origin["options"]).meanings()
     names = stored["schema"].names
     ours: Sequence[str] = _OWN_COLUMNS_OF_VERSION_3
     if stored["format_version"] < 3:

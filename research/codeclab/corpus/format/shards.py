@@ -18,7 +18,15 @@ import xxhash
 
 from codeclab.corpus.format import column_types, columns, layout
 from codeclab.corpus.format.layout import DATA, STAMPS, UNFINISHED
-from codeclab.corpus.format.own_columns import CODE_COLUMNS, GAIN, OFFSET, OWN_COLUMNS, ROW, SAMPLES
+from codeclab.corpus.format.own_columns import (
+    CODE_COLUMNS,
+    GAIN,
+    LATENT_PATH,
+    OFFSET,
+    OWN_COLUMNS,
+    ROW,
+    SAMPLES,
+)
 from codeclab.corpus.format.plan import Plan
 from codeclab.corpus.format.records import RECORD, STAMP, RowAudio, Span
 from codeclab.errors import CodeclabError, one_line, unless_bad_input
@@ -89,10 +97,18 @@ class Shard:
         return _saved_stamps_file(self.file)
 
     def stamps(self) -> np.ndarray:
-        """`STAMP`s. They only save time, so a lost or cut file is no fault."""
+        """`STAMP`s. They only save time, so a lost or damaged file counts as empty."""
         has_file = self.footer.codes and self.stamps_file.is_file()
         data = self.stamps_file.read() if has_file else b""
-        return np.frombuffer(data, STAMP, len(data) // STAMP.itemsize)
+        entries = data[: len(data) - len(data) % STAMP.itemsize]
+        is_of_version_3 = self.footer.schema is None and data == entries  # which has no checksum
+        return np.frombuffer(entries if is_of_version_3 or data == _signed(entries) else b"", STAMP)
+
+    def has_stamps(self, stamps: bytes) -> bool:
+        return self.stamps_file.is_file() and self.stamps().tobytes() == stamps
+
+    def write_stamps(self, stamps: bytes) -> None:
+        self.stamps_file.write(_signed(stamps))
 
     @property
     def is_finished(self) -> bool:
@@ -166,6 +182,11 @@ class Shard:
                     f"{self.file}: has been rewritten since its corpus was opened; open it again"
                 )
             yield parquet
+
+
+def _signed(stamps: bytes) -> bytes:
+    """With a checksum, since a wrong stamp would give a row another's codes."""
+    return stamps + xxhash.xxh3_64_digest(stamps)
 
 
 def _saved_stamps_file(saved_work: Location) -> Location:
@@ -315,7 +336,8 @@ def _content_id(plan: Plan, content: Content, table: pa.Table, needed: pa.Schema
             hashed.update(table[name].chunk(0).flatten().flatten().to_numpy())
     hashed.update(ascii(plan.own_columns).encode())
     hashed.update(msgspec.msgpack.encode(content.row_audio))
-    for name in sorted(needed.names) if needed else ():
+    named = sorted(needed.names) if needed else []
+    for name in named + ([LATENT_PATH] if plan.latents else []):
         hashed.update(ascii((name, table[name].to_pylist())).encode())
     return hashed.hexdigest()
 
@@ -345,7 +367,7 @@ def store(
     assert footer.number is not None
     file = layout.shard_file(home, footer.number)
     stamps_file = layout.shard_file(home, footer.number, STAMPS, footer.content_id or "")
-    writes = [(stamps_file, stamps), (file, data)]
+    writes = [(stamps_file, _signed(stamps)), (file, data)]
     # A new shard comes last, since other hosts take it for done. One that replaces another comes
     # first, so that no shard ever lies beside stamps other than its own.
     if replaced:
@@ -364,7 +386,7 @@ def save_work(home: Location, data: bytes, footer: Footer, stamps: bytes) -> str
     """
     assert footer.number is not None
     file = layout.shard_file(home, footer.number, UNFINISHED, digest(data))
-    _saved_stamps_file(file).write(stamps)
+    _saved_stamps_file(file).write(_signed(stamps))
     file.write(data)
     return file.name
 

@@ -17,6 +17,7 @@ from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.formats.audio.reading import WHOLE, Segment
 from codeclab.sources.reader import Reader
 from codeclab.sources.rows import Cache, Row
+from codeclab.sources.times import to_channels
 
 _CONTEXT_SECONDS = 1  # on each side of a span; far more than the resampler's filter reaches
 _SOURCE_HASHES = Cache[tuple[AudioHash, AudioHash]]()  # a recording's pieces share one reading
@@ -76,7 +77,8 @@ class StoredAudio:
     def key_of(self, candidate: Candidate, since: float, channels: object) -> bytes | None:
         """As `Reader.audio_key`, for this row when its corpus is a source."""
         key = candidate.reader.audio_key(candidate.row, since)
-        return key and key + ascii((self.record.span, channels, self.record.gain_db)).encode()
+        taken = self.record.span, candidate.is_cut_already, channels, self.record.gain_db
+        return key and key + ascii(taken).encode()
 
     def channels_of(self, candidate: Candidate) -> list[int] | None:
         chosen = self.record.channels
@@ -203,8 +205,11 @@ class CorpusReader(Reader):
         return Segment(within_file.offset + span.start / span.rate, span.samples / span.rate)
 
     def channels(self, row: Row) -> list[int] | None:
+        """Those that were encoded, unless a `channel` is asked for and the source named none."""
         stored = stored_audio(row)
-        return super().channels(row) or stored.channels_of(stored.original())
+        reader, original, _ = candidate = stored.original()
+        is_named = to_channels(reader.options.cells(original.fields).get("channel"))
+        return (None if is_named else self._channels) or stored.channels_of(candidate)
 
     def part(self, row: Row) -> tuple[Hashable, ...]:
         stored = stored_audio(row)

@@ -72,7 +72,7 @@ def publish(plan: Plan, folder: Location, part: Part) -> Plan:
     turn = time.monotonic() + (0 if folder.local else _TURN_SECONDS * math.log2(1 + part.rank))
     while True:
         found = Plan.load(folder) if PLAN_FILE in folder.names() else None
-        if found and not found.has_same_rows(plan):
+        if found and (not found.has_same_rows(plan) or found.reading_differences(plan)):
             raise CodeclabError(
                 f"{folder}: another run has begun a different corpus there; give every host the "
                 "same source and options"

@@ -27,13 +27,15 @@ def finish(
     plan, folder, removed = planned.plan, run.folder, planned.removed
     _remove_saved_work(run, plan)
     with destination.finishing(folder, run.settings.part, has_locks=run.has_locks):
-        stored = stored_plan(folder)  # another part may have committed since this one began
-        staged = commit.staged_numbers(stored, plan)
-        missing = staged - layout.present(plan.staging(folder)) if staged else set()
+        stored, staging = stored_plan(folder), plan.staging(folder)
+        # Another part may have committed since this one began, which removes the staging folder.
+        is_committed = stored.has_same_rows(plan) and not (staging / layout.PLAN_FILE).is_file()
+        staged = frozenset() if is_committed else planned.staged
+        missing = staged - layout.present(staging) if staged else frozenset()
         missing |= set(range(plan.num_shards)) - staged - layout.present(folder)
-        if not stored.has_same_rows(plan) and not missing & staged:
+        if (staged or not stored.has_same_rows(plan)) and not missing & staged:
             if run.settings.part.hosts > 1:
-                removed += _count_removed_by_all_parts(run, stored, plan)
+                removed += _count_removed_by_all_parts(run, stored, plan, staged)
             stored = commit.commit(plan, folder)
         if not missing:
             _finish_corpus(run, stored, plan)
@@ -76,10 +78,10 @@ def _remove_saved_work(run: Run, plan: Plan) -> None:
                 (home / layout.UNFINISHED / name).remove()
 
 
-def _count_removed_by_all_parts(run: Run, stored: Plan, plan: Plan) -> int:
-    replaced, _ = replaced_files(run, stored, plan)
-    staged = shards.open_shards(plan, plan.staging(run.folder), range(plan.num_shards))
-    new = joined([shard.records() for shard in staged.values()])
+def _count_removed_by_all_parts(run: Run, stored: Plan, plan: Plan, staged: frozenset[int]) -> int:
+    replaced, _ = replaced_files(run, stored, plan, staged)
+    written = shards.open_shards(plan, plan.staging(run.folder), staged)
+    new = joined([shard.records() for shard in written.values()])
     return removed_rows.count_removed(
         replaced, new, run.listing.source, run.folder, run.pool, prune=run.settings.prune
     )
@@ -90,7 +92,10 @@ def _finish_corpus(run: Run, stored: Plan, plan: Plan) -> None:
     if plan.changes_columns:
         _give_all_shards_one_schema(run, plan)
     layout.describe_to_datasets(folder)
-    if is_alone and list(stored.origins) != list(plan.origins):  # the source has moved
+    is_read_alike = (
+        list(stored.origins) == list(plan.origins) and stored.read_with == plan.read_with
+    )
+    if is_alone and not is_read_alike:  # as when the source has moved
         dataclasses.replace(plan, format_version=stored.format_version).save(folder)
     if is_alone and run.settings.update:
         (folder / layout.UPDATES).remove_folder()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from codeclab.corpus.format import column_types, own_columns, shards
+from codeclab.corpus.format import column_types, columns, own_columns, shards
 from codeclab.corpus.format.plan import FORMAT_VERSION, Plan, shard_rows_for
 from codeclab.corpus.inputs.decode_row import Request
 from codeclab.corpus.inputs.listing import Listing
@@ -37,6 +37,8 @@ class CodecFacts(NamedTuple):
 def make_plan(listing: Listing, codec: CodecFacts, settings: Settings, stored: Plan | None) -> Plan:
     """What the corpus is to hold. A plain rerun keeps the forms that the `stored` plan has."""
     source = listing.source
+    if isinstance(source, CorpusSource) and settings.preparation.shortens:
+        source.check_one_reading()
     shard_rows = settings.shard_rows or (
         stored.shard_rows if stored else shard_rows_for(len(listing))
     )
@@ -45,9 +47,11 @@ def make_plan(listing: Listing, codec: CodecFacts, settings: Settings, stored: P
     # A source's own codes and their measures, as another corpus has them, are replaced.
     replaced = source.own_columns if isinstance(source, CorpusSource) else [own_columns.CODES]
     theirs = [field for field in listing.fields if field.name not in replaced]
-    renamed = {f.name: f"{f.name}_in_source" for f in theirs if f.name in own_columns.OWN_COLUMNS}
+    renamed = _free_names([field.name for field in theirs])
     fields = [field.with_name(renamed.get(field.name, field.name)) for field in theirs]
     schema = pa.schema([*fields, *map(column_types.own_field, ours)])
+    # As a stored plan gives it back, which for a map differs in the names of its parts.
+    schema = columns.schema_from_text(columns.schema_to_text(schema))
 
     preparation = settings.preparation.to_json()
     if stored and stored.has_transform and "transform" in preparation:
@@ -68,8 +72,19 @@ def make_plan(listing: Listing, codec: CodecFacts, settings: Settings, stored: P
         preparation=preparation,
         own_columns=ours,
         origins=source.origins if isinstance(source, CorpusSource) else settings.origins,
+        read_with=source.options.meanings(),
         adds_times=kept.adds_times if kept else True,
     )
+
+
+def _free_names(names: list[str]) -> dict[str, str]:
+    """New names for those of a source's columns that are called as ours are."""
+    renamed = {}
+    for name in (name for name in names if name in own_columns.OWN_COLUMNS):
+        renamed[name] = f"{name}_in_source"
+        while renamed[name] in names:
+            renamed[name] += "_"
+    return renamed
 
 
 def _own_columns(listing: Listing, settings: Settings) -> list[str]:
@@ -94,10 +109,7 @@ def _in_stored_forms(schema: pa.Schema, stored: Plan) -> pa.Schema:
     ):
         return stored.schema
     as_json = {field.name: field for field in stored.schema if column_types.holds_json(field)}
-    return pa.schema(
-        as_json.get(field.name, field) if column_types.is_nested(field) else field
-        for field in schema
-    )
+    return pa.schema(as_json.get(field.name, field) for field in schema)
 
 
 def request_for(plan: Plan, settings: Settings, listing: Listing) -> Request:
@@ -123,7 +135,12 @@ def check_same_source(
     stored: Plan, plan: Plan, listing: Listing, folder: Location, settings: Settings
 ) -> None:
     """Without `update`, only failed rows may have been mended or removed."""
-    if settings.update or stored.has_same_rows(plan):
+    if settings.update:
+        return
+    # One host checks every row's audio, so new flags cannot mix two readings. A part sees too few.
+    if settings.part.hosts > 1 and (found := stored.reading_differences(plan)):
+        raise source_has_changed(folder, "; ".join(found))
+    if stored.has_same_rows(plan):
         return
     found = stored.layout_differences(plan)
     if found or (found := _source_changes(stored, plan, listing, folder)):

@@ -4,7 +4,7 @@ Everything that can refuse a run comes here, before any shard is written.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,14 @@ from codeclab.corpus.job.run import Run
 from codeclab.corpus.job.stored_pieces import recheck_shard
 from codeclab.corpus.update import commit, migration, removed_rows
 from codeclab.corpus.update.existing import ExistingCodes, ShardRecords
-from codeclab.corpus.update.matching import FirstLook, Hashed, HashTask, Matcher, hash_rows
+from codeclab.corpus.update.matching import (
+    FirstLook,
+    Hashed,
+    HashTask,
+    Matcher,
+    hash_rows,
+    is_vouched_for,
+)
 from codeclab.corpus.update.shard_task import Action, Matches, ShardTask, SourceRows, Target
 from codeclab.display import bars
 from codeclab.errors import warn
@@ -51,6 +58,7 @@ class ShardPlans:
 
     stored: Plan  # the corpus's, which for a new corpus is `plan`
     plan: Plan
+    staged: frozenset[int]  # of all parts' shards, those that the commit will put in place
     to_write: Sequence[_ToWrite]
     up_to_date: Sequence[Footer]
     removed: int  # rows, as far as this part can tell
@@ -87,11 +95,16 @@ def plan_shards(run: Run, stored: Plan | None, encoded: Mapping[int, Encoded] | 
     numbers = range(settings.part.rank, plan.num_shards, settings.part.hosts)
     if not numbers:
         warn(f"part {settings.part}: has none of the {plan.num_shards} shards; lower --shard-rows")
-    targets = _targets(stored, plan, folder, numbers)
+    staged = commit.staged_numbers(stored, plan)
+    if remakes_rows := changes_how_rows_are_made(run, stored, plan):
+        staged = set(range(plan.num_shards))
+    targets = _targets(plan, folder, numbers, staged)
     is_staging = any(target.home != folder for target in targets) or settings.part.hosts == 1
-    replaced, others = replaced_files(run, stored, plan) if is_staging else ([], [])
+    replaced, others = replaced_files(run, stored, plan, staged) if is_staging else ([], [])
     if encoded is None:
-        to_write, new_stamps = _match(run, plan, targets, ExistingCodes([*replaced, *others]))
+        moved = ExistingCodes([*replaced, *others])
+        matcher = Matcher(plan, folder, moved, settings, run.pool, remakes_rows=remakes_rows)
+        to_write, new_stamps = _match(run, plan, targets, matcher)
     else:
         to_write, new_stamps = _from_saved_work(run, targets, encoded)
 
@@ -99,18 +112,35 @@ def plan_shards(run: Run, stored: Plan | None, encoded: Mapping[int, Encoded] | 
     up_to_date = [target for target in targets if target.number not in outdated]
     removed = _count_removed(run, to_write, up_to_date, replaced)
     _tidy(run, plan, targets, new_stamps)
-    if to_write:
+    if any(shard.target.home == folder for shard in to_write):
         stored = _in_present_format(stored, plan, folder)
     footers = [target.finished.footer for target in up_to_date if target.finished]
-    return ShardPlans(stored, plan, to_write, footers, removed)
+    return ShardPlans(stored, plan, frozenset(staged), to_write, footers, removed)
+
+
+def changes_how_rows_are_made(run: Run, stored: Plan, plan: Plan) -> bool:
+    """Such an update stages every shard, so that no reader finds rows of both kinds."""
+    how = run.settings.preparation
+    rules = how.rules(run.listing.source.options)
+    if not run.settings.update or not (how.transform or rules):
+        return run.settings.update and bool(stored.reading_differences(plan))
+    written = shards.open_shards(stored, run.folder, range(stored.num_shards)).values()
+    return bool(stored.reading_differences(plan)) or any(
+        shard.footer.rules != rules or not is_vouched_for(shard.footer, how, is_update=True)
+        for shard in written
+    )
 
 
 def replaced_files(
-    run: Run, stored: Plan, plan: Plan, *, everything: bool = False
+    run: Run, stored: Plan, plan: Plan, staged: Collection[int] | None
 ) -> tuple[list[ShardRecords], list[ShardRecords]]:
-    """The corpus's shards that `plan` replaces, and other files whose codes may be of use."""
-    folder = run.folder
+    """The corpus's shards that `plan` replaces, and other files whose codes may be of use.
+
+    `staged` is None for a stream, any of whose rows may come from any file.
+    """
+    folder, everything = run.folder, staged is None
     numbers = set(range(stored.num_shards)) if everything else commit.replaced_numbers(stored, plan)
+    numbers = numbers.union(staged or ()).intersection(range(stored.num_shards))
     finished = list(shards.open_shards(stored, folder, numbers).values())
     others = [] if everything else shards.saved_work(stored, folder, numbers)
     if everything or not stored.has_same_rows(plan):
@@ -121,9 +151,10 @@ def replaced_files(
     return list(map(ShardRecords.of, finished)), list(map(ShardRecords.of, others))
 
 
-def _targets(stored: Plan, plan: Plan, folder: Location, numbers: Sequence[int]) -> list[Target]:
-    """A shard whose rows are the corpus's stays in place, and any other is staged."""
-    staged, targets = commit.staged_numbers(stored, plan).intersection(numbers), []
+def _targets(
+    plan: Plan, folder: Location, numbers: Sequence[int], all_staged: set[int]
+) -> list[Target]:
+    staged, targets = all_staged.intersection(numbers), []
     for home, here in ((folder, set(numbers) - staged), (plan.staging(folder), staged)):
         finished = shards.open_shards(plan, home, here) if here else {}
         saved: dict[int, list[Shard]] = {}
@@ -140,13 +171,12 @@ def _rows_of(run: Run, plan: Plan, target: Target) -> SourceRows:
 
 
 def _match(
-    run: Run, plan: Plan, targets: Sequence[Target], moved: ExistingCodes
-) -> tuple[list[_ToWrite], dict[Location, bytes]]:
+    run: Run, plan: Plan, targets: Sequence[Target], matcher: Matcher
+) -> tuple[list[_ToWrite], dict[Shard, bytes]]:
     """The shards to write, and new stamps for those that are otherwise up to date."""
-    matcher = Matcher(plan, run.folder, moved, run.settings, run.pool)
     to_write: list[_ToWrite] = []
     to_recheck: list[_ToWrite] = []
-    new_stamps: dict[Location, bytes] = {}
+    new_stamps: dict[Shard, bytes] = {}
 
     def sort_in(target: Target, matches: Matches) -> None:
         if matches.count(Action.RECHECK):
@@ -207,10 +237,10 @@ def _is_up_to_date(run: Run, target: Target, matches: Matches) -> bool:
     return is_labelled and np.array_equal(matches.records(), target.finished.records())
 
 
-def _changed_stamps(target: Target, matches: Matches) -> dict[Location, bytes]:
+def _changed_stamps(target: Target, matches: Matches) -> dict[Shard, bytes]:
     assert target.finished is not None
-    file, stamps = target.finished.stamps_file, matches.stamps()
-    return {} if file.is_file() and file.read() == stamps else {file: stamps}
+    stamps = matches.stamps()
+    return {} if target.finished.has_stamps(stamps) else {target.finished: stamps}
 
 
 def _another_parts_shard(run: Run, plan: Plan) -> list[_ToWrite]:
@@ -218,9 +248,9 @@ def _another_parts_shard(run: Run, plan: Plan) -> list[_ToWrite]:
     how, found = run.settings.preparation, list[_ToWrite]()
     if run.settings.update or not (how.transform or how.rules(run.listing.source.options)):
         return found
-    if (stored := Plan.load(run.folder)).has_same_rows(plan):
+    if Plan.load(run.folder).has_same_rows(plan):
         matcher = Matcher(plan, run.folder, ExistingCodes([]), run.settings, run.pool)
-        first = _targets(stored, plan, run.folder, sorted(layout.present(run.folder))[:1])
+        first = _targets(plan, run.folder, sorted(layout.present(run.folder))[:1], set())
         finished = [target._replace(saved_work=()) for target in first]
         _match_each(run, plan, matcher, finished, lambda *pair: found.append(_ToWrite(*pair)))
     return found
@@ -241,9 +271,9 @@ def _recheck(run: Run, plan: Plan, matched: Sequence[_ToWrite]) -> None:
 
 def _from_saved_work(
     run: Run, targets: Sequence[Target], encoded: Mapping[int, Encoded]
-) -> tuple[list[_ToWrite], dict[Location, bytes]]:
+) -> tuple[list[_ToWrite], dict[Shard, bytes]]:
     """As `_match`, for a stream, whose rows were matched as they came."""
-    to_write, new_stamps = [], dict[Location, bytes]()
+    to_write, new_stamps = [], dict[Shard, bytes]()
     for target in targets:
         matches, saved_work, has_new_rows = encoded[target.number]
         if not has_new_rows and _is_up_to_date(run, target, matches):
@@ -273,14 +303,14 @@ def _count_removed(
 
 
 def _tidy(
-    run: Run, plan: Plan, targets: Sequence[Target], new_stamps: Mapping[Location, bytes]
+    run: Run, plan: Plan, targets: Sequence[Target], new_stamps: Mapping[Shard, bytes]
 ) -> None:
     """Clear what a kill left around the finished shards, and make again what was deleted."""
     homes = list(dict.fromkeys(target.home for target in targets))
     if run.has_locks:
         destination.remove_partial_files(run.folder, homes, run.settings.part)
-    for file, stamps in new_stamps.items():
-        file.write(stamps)
+    for shard, stamps in new_stamps.items():
+        shard.write_stamps(stamps)
     for home in homes:
         if home != run.folder:
             destination.publish(plan, home, run.settings.part)

@@ -1,11 +1,11 @@
 """A source row's pieces as a corpus has them, and whether preparing it again gives the same."""
 
 import functools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from codeclab.corpus.format import index
+from codeclab.corpus.format.column_types import is_nan
 from codeclab.corpus.format.own_columns import GAIN, OFFSET, OWN_COLUMNS, SAMPLES
 from codeclab.corpus.format.plan import Plan
 from codeclab.corpus.format.records import RowAudio
@@ -83,7 +83,7 @@ def recheck(task: ShardTask, match: Match, stored: Sequence[StoredPiece], row: D
     assert task.source is not None
     assert match.shard is not None
     how = task.source.request.rules.preparation
-    doubts_transform = not is_vouched_for(match.shard.footer, how)
+    doubts_transform = not is_vouched_for(match.shard.footer, how, is_update=False)
     fields = row.seen.fields or task.source.row(match.row).fields
     with unless_bad_input() as caught:
         found = row.seen.fault or _difference(task.plan, stored, row, fields, doubts_transform)
@@ -98,7 +98,7 @@ def recheck(task: ShardTask, match: Match, stored: Sequence[StoredPiece], row: D
         )
     raise CodeclabError(
         f"{task.folder}: was prepared by earlier rules for cutting, trimming and gain, or with "
-        f"another --word-times-from or --drop-times, and this run gives other rows ({place}: "
+        f"other flags for its columns and times, and this run gives other rows ({place}: "
         f"{cause}); pass --update to prepare it again, or choose another output"
     )
 
@@ -137,5 +137,4 @@ def _same_value(stored: object, new: object) -> bool:
         return all(_same_value(a.get(key), b.get(key)) for key in a | b)
     if isinstance(stored, list | tuple) and isinstance(new, list | tuple):
         return len(stored) == len(new) and all(map(_same_value, stored, new))
-    are_floats = isinstance(stored, float) and isinstance(new, float)
-    return stored == new or (are_floats and math.isnan(stored) and math.isnan(new))  # type: ignore[arg-type]
+    return stored == new or all(value is None or is_nan(value) for value in (stored, new))

@@ -17,7 +17,12 @@ from codeclab.corpus.inputs.stream import RowStream
 from codeclab.corpus.job import planning
 from codeclab.corpus.job.executors import LocalExecutor, Workload
 from codeclab.corpus.job.run import Run
-from codeclab.corpus.job.shard_plans import RECHECK_NOTICE, Encoded, replaced_files
+from codeclab.corpus.job.shard_plans import (
+    RECHECK_NOTICE,
+    Encoded,
+    changes_how_rows_are_made,
+    replaced_files,
+)
 from codeclab.corpus.update.existing import ExistingCodes
 from codeclab.corpus.update.matching import Hashed, Matcher, hash_rows
 from codeclab.corpus.update.shard_task import (
@@ -37,8 +42,10 @@ def window_tasks(run: Run, stream: RowStream, stored: Plan | None) -> Iterator[S
     held, abandoned = [], []  # type: ignore[var-annotated]
     if stored:
         planning.check_same_codes(stored, plan, folder, settings)
-        held, abandoned = replaced_files(run, stored, plan, everything=True)
-    matcher = Matcher(plan, folder, ExistingCodes([*held, *abandoned]), settings, run.pool)
+        held, abandoned = replaced_files(run, stored, plan, None)
+    remakes_rows = bool(stored and changes_how_rows_are_made(run, stored, plan))
+    moved = ExistingCodes([*held, *abandoned])
+    matcher = Matcher(plan, folder, moved, settings, run.pool, remakes_rows=remakes_rows)
     saved: dict[int, list[Shard]] = {}
     for file in shards.saved_work(plan, folder):
         saved.setdefault(file.number, []).append(file)

@@ -230,8 +230,8 @@ class _ShardWriter:
         is_new = before is None or not before.footer.has_same_content(footer)
         if is_new:
             shards.store(home, data, footer, stamps, before)
-        elif before and before.stamps().tobytes() != stamps:
-            before.stamps_file.write(stamps)
+        elif before and not before.has_stamps(stamps):
+            before.write_stamps(stamps)
         for name in self._saved_as:
             shards.remove_saved_work(home, name)
         for file in saved_work:

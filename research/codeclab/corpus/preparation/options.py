@@ -1,6 +1,7 @@
 """Which preparation a run asks for, and how a corpus records it."""
 
 import dataclasses
+import json
 import numbers
 from collections.abc import Callable
 from typing import Literal
@@ -9,7 +10,7 @@ import numpy as np
 
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError
-from codeclab.sources.options import SourceOptions, split_names
+from codeclab.sources.options import SourceOptions
 
 # Raise it when the rules for cutting, trimming or gain change. Rows that older rules made are
 # then prepared again and compared, so that no corpus mixes the two.
@@ -53,8 +54,7 @@ class Preparation:
         """What decides the pieces beside these settings and a transform; empty if nothing."""
         if not self.shortens:
             return "" if self.loudness is None else RULES_VERSION
-        dropped = ",".join(split_names(options.drop_times or ()))
-        return " ".join([RULES_VERSION, options.word_times_from or "", dropped]).strip()
+        return f"{RULES_VERSION} {json.dumps(options.meanings())}"
 
     @property
     def shortens(self) -> bool:

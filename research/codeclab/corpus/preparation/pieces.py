@@ -110,7 +110,6 @@ class _Part(NamedTuple):
     blocks: ReadBlocks  # at the model's rate
     fields: Fields | None
     audio: RowAudio | None
-    gain_in_blocks_db: float = 0.0  # the share of `audio.gain_db` that the blocks have already
     lost_text: bool = False
     ends_in_speech: bool = False
 
@@ -119,11 +118,14 @@ def _part_of(row: Recorded, cut: Cut, rules: Rules) -> _Part:
     assert row.audio is not None
     earlier = row.audio.span  # if the source row is itself a piece of another corpus
     first = cut.first + (round(earlier.start / earlier.rate * row.rate) if earlier else 0)
+    # The id and times of a piece from before version 4 are still those of its whole source row.
+    is_older = bool(earlier and earlier.cut_after_resampling)
     fields = as_segment(
         row.fields | cut.fields,
         row.options,
-        Span(cut.first, cut.samples, row.rate),
-        is_divided=cut.is_divided,
+        Span(first if is_older else cut.first, cut.samples, row.rate),
+        is_divided=cut.is_divided or is_older,
+        row_start=0 if is_older else first - cut.first,
         adds_times=rules.adds_times,
         adds_recording_id=rules.adds_times and rules.preparation.max_seconds is not None,
     )
@@ -176,8 +178,10 @@ def _transformed(transform: Transform, part: _Part, row: Recorded) -> _Part | No
     if np.array_equal(new, given):
         return part._replace(blocks=held(samples))
     assert part.audio is not None
-    audio = replace(part.audio, is_transformed=True)
-    return part._replace(blocks=held(new), audio=audio, gain_in_blocks_db=audio.gain_db)
+    # An earlier corpus's gain is a part of these new samples now.
+    return part._replace(
+        blocks=held(new), audio=replace(part.audio, is_transformed=True, gain_db=0.0)
+    )
 
 
 def _checked_samples(samples: np.ndarray, options: SourceOptions) -> np.ndarray:
@@ -213,10 +217,10 @@ def _checked_fields(given: Mapping[str, object], told: Fields) -> Fields:
 
 def _finished(part: _Part, rules: Rules) -> Piece:
     how, audio, meter = rules.preparation, part.audio, Meter()
-    gain_db = audio.gain_db - part.gain_in_blocks_db if audio else 0.0
+    gain_db = audio.gain_db if audio else 0.0
     if audio and how.loudness is not None:  # which takes the place of an earlier corpus's gain
         gain_db = levels.gain_to(how.loudness, part.blocks(), rules.rate)
-        audio = replace(audio, gain_db=gain_db + part.gain_in_blocks_db)
+        audio = replace(audio, gain_db=gain_db)
 
     def metered() -> Iterator[np.ndarray]:
         return meter.through(part.blocks(), gain_db, hashes=bool(audio) or rules.measure_first)

@@ -7,6 +7,7 @@ listing, or else by its path. Whatever is found is checked before it is used; se
 import dataclasses
 import itertools
 import os
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,12 +24,14 @@ from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.sources import api as sources
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.memory import MemorySource
-from codeclab.sources.paths import Folder
+from codeclab.sources.paths import Folder, SearchPath
 from codeclab.sources.rows import Audio, Row
+from codeclab.sources.times import ROUNDING_SECONDS, to_channels, to_seconds
 from codeclab.storage.locations import Location, is_url
 
 _ADDRESS_ROLES = ("audio", "offset", "start", "end", "channel")
 _COLUMNS = tuple(f"{role}_column" for role in (*_ADDRESS_ROLES, "duration", "id"))
+_MEANINGS = (*_COLUMNS[1:], "time_unit")
 _MOST_CANDIDATES = 8  # rows that are listed alike, of which each is decoded to find the right one
 
 
@@ -49,14 +52,39 @@ def origin_of(speech: object, options: SourceOptions) -> Origin | None:
     )
 
 
+def with_working_folder(origin: Origin, source: Source) -> Origin:
+    """If a manifest's paths start in the working folder, record it, so that any other will do."""
+    if origin["path"] is None or "audio_root" in origin["options"]:
+        return origin
+    with unless_bad_input():
+        audio = next((row.audio for row in source.scan() if not row.fault), None)
+        if audio and isinstance(audio.home, SearchPath) and not os.path.isabs(str(audio.name)):
+            here, found = Location.of(""), audio.home.file(audio.name).place
+            if found.path == (here / audio.name).path and audio.home.root.path != here.path:
+                return _at_root(origin, here.path)
+    return origin
+
+
 def _absolute(where: str | os.PathLike[str]) -> str:
     return os.fspath(where) if is_url(os.fspath(where)) else Location.of(where).path
 
 
-def address_columns(folder: CorpusFolder) -> list[str]:
-    """Those that say which audio a row is."""
-    roles = _column_options([folder], SourceOptions()).roles(folder.names)
-    return [roles[role] for role in _ADDRESS_ROLES if role in roles]
+def address_columns(folder: CorpusFolder, names: Sequence[str]) -> dict[str, str]:
+    """Those of a view's columns that say which audio a row is, each with its role."""
+    roles = _column_options([folder], SourceOptions()).roles(names)
+    return {roles[role]: role for role in (*_ADDRESS_ROLES, "duration") if role in roles}
+
+
+def names_other_audio(role: str, stored: object, mapped: object, seconds: float) -> bool:
+    """Whether `map` has made a row of that length say that it is other audio than was encoded."""
+    if stored == mapped or (mapped is None and role != "audio"):
+        return False
+    with unless_bad_input():
+        if role == "duration":
+            return abs((to_seconds(mapped, role) or seconds) - seconds) > ROUNDING_SECONDS
+        if role == "channel":
+            return to_channels(mapped) != to_channels(stored)
+    return True
 
 
 class ViewRows(NamedTuple):
@@ -96,6 +124,18 @@ class CorpusSource(Source):
         self.origins = list({ascii(origin): origin for origin in origins}.values())
         self.open_sources = [source for folder in folders for source in folder.sources]
         self.own_columns = {name for folder in folders for name in folder.plan.own_columns}
+
+    def check_one_reading(self) -> None:
+        """Pieces get their times and ids in their source's columns and unit, which must agree."""
+        readings = [
+            {name: value for name, value in origin["options"].items() if name in _MEANINGS}
+            for origin in self.origins
+        ]
+        if other := [reading for reading in readings if reading != readings[0]]:
+            raise CodeclabError(
+                f"{self.name}: joins sources that were read differently ({readings[0]} against "
+                f"{other[0]}); cut or trim each corpus by itself, and join the results"
+            )
 
     def scan(self) -> Iterator[Row]:
         return iter(self._rows)
@@ -179,11 +219,12 @@ class _Finder:
 
     def __init__(self, folder: CorpusFolder, audio_root: str | None, wanted: set[int]) -> None:
         self._fault = "the source no longer has this row; update the corpus, or give audio_root"
+        self._audio_root = audio_root
         self._listed: list[Source] = [] if audio_root else list(folder.sources)
         self._by_path: list[Source] = list(self._listed)
-        origins = [_at_root(origin, audio_root) for origin in folder.plan.ways_to_audio]
+        origins = folder.plan.ways_to_audio
         for origin in origins if not self._listed or len(origins) > 1 else ():
-            self._open(origin, is_moved=bool(audio_root))
+            self._open(origin, audio_root)
         if not self._by_path:
             self._fault = "was made from another corpus; give a view of the original corpus"
 
@@ -195,23 +236,34 @@ class _Finder:
                         found = Candidate(source.reader, row)
                         self._alike.setdefault(listed, {})[which, number] = found
 
-    def _open(self, origin: Origin, is_moved: bool) -> None:
-        options, path = sources.source_options(origin["options"]), origin["path"]
-        with unless_bad_input():
-            if path and not is_moved:
-                self._listed.append(sources.open_source(path, options))
+    def _open(self, origin: Origin, audio_root: str | None) -> None:
+        as_stored, path = sources.source_options(origin["options"]), origin["path"]
+        options = sources.source_options(_at_root(origin, audio_root)["options"])
+        known = len(self._by_path)
+        for place in _places_of(path, audio_root) if path else ():
+            with unless_bad_input():
+                has_moved_whole = place != path and not as_stored.audio_root
+                self._listed.append(
+                    sources.open_source(place, as_stored if has_moved_whole else options)
+                )
                 self._by_path.append(self._listed[-1])
-                return
-        if path and not options.audio_root:
-            place = Location.of(path)
-            options = dataclasses.replace(
-                options, audio_root=(place if place.is_dir() else place.parent).shown
+                break
+        if self._by_path[known:] and not audio_root:
+            return
+        if audio_root:
+            self._fault = (
+                f"its audio is not in {audio_root}; give the folder at which the rows' audio "
+                "paths start, or that now has the source, as audio_root"
             )
+        elif path:
+            source = Location.of(path)
+            root = options.audio_root or (source if source.is_dir() else source.parent).shown
+            options = dataclasses.replace(options, audio_root=root)
             self._fault = (
                 f"its source {path} cannot be opened; restore it, or give the folder at which the "
                 "rows' audio paths start as audio_root"
             )
-        elif not path:
+        else:
             self._fault = (
                 "its audio was in memory, or its file is gone; give the folder at which the rows' "
                 "audio paths start as audio_root, or select from your rows by source_row"
@@ -227,20 +279,51 @@ class _Finder:
             for (_, n), c in itertools.islice(alike.items(), _MOST_CANDIDATES)
             if n != audio.number
         )
-        if found := [*filter(None, in_place), *others] or self._named_by(audio, row):
+        found = [*filter(None, in_place), *others]
+        if self._audio_root:  # a listing may still give the paths from before the move
+            found = [candidate for candidate in found if _names_a_file(candidate.row)]
+        if found := found or self._named_by(audio, row):
             return found
         raise CodeclabError(self._fault)
 
     def _named_by(self, audio: RowAudio, row: StoredRow) -> list[Candidate]:
-        """A piece's own times usually name its span, but in an older corpus they name its row's."""
+        """A piece's own times usually name its span. They may also name its source row's, as in an
+        older corpus, or a place in a longer recording that its file was cut from.
+        """
         fields = {name: value for name, value in row.items() if name not in OWN_COLUMNS}
-        named = ((source.reader, source.row_for(fields)) for source in self._by_path)
-        return [
-            Candidate(reader, original, is_cut_already)
-            for reader, original in named
-            if _names_a_file(original)
-            for is_cut_already in ((True, False) if audio.span and audio.hash else (False,))
-        ]
+        found = []
+        for source in self._by_path:
+            named = (source.row_for(some) for some in self._spellings(source, fields))
+            if (original := next(filter(_names_a_file, named), None)) is None:
+                continue
+            is_piece = audio.span and audio.hash
+            found += [Candidate(source.reader, original, True)] if is_piece else []
+            found.append(Candidate(source.reader, original))
+            roles = source.options.roles(original.fields)
+            times = {roles.get(role) for role in (*_ADDRESS_ROLES[1:], "duration")} - {None}
+            if audio.listed and audio.hash and times:  # unless `map` has changed them
+                untimed = {name: v for name, v in original.fields.items() if name not in times}
+                found.append(Candidate(source.reader, original._replace(fields=untimed)))
+        return found
+
+    def _spellings(self, source: Source, fields: StoredRow) -> Iterator[StoredRow]:
+        """The fields, and then for moved audio, ever shorter ends of an absolute path."""
+        yield fields
+        column = source.options.column("audio", fields)
+        if self._audio_root and column and os.path.isabs(path := str(fields[column])):
+            parts = path.strip("/").split("/")
+            yield from (fields | {column: "/".join(parts[at:])} for at in range(len(parts)))
+
+
+def _places_of(path: str, audio_root: str | None) -> list[str]:
+    """Where a source may be: where it was, or after a move, in `audio_root` or as that folder."""
+    if not audio_root:
+        return [path]
+    return [
+        posixpath.join(_absolute(audio_root), posixpath.basename(path.rstrip("/"))),
+        path,
+        audio_root,
+    ]
 
 
 def _names_a_file(row: Row) -> bool:

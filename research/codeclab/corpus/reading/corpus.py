@@ -1,7 +1,6 @@
 """Reading a tokenized corpus, and views of it."""
 
 import bisect
-import copy
 import functools
 import itertools
 import numbers
@@ -20,7 +19,6 @@ from codeclab.corpus.format.layout import PLAN_FILE, present
 from codeclab.corpus.format.own_columns import (
     CODE_COLUMNS,
     CODES,
-    OWN_COLUMNS,
     RIGHT_CODES,
     SAMPLES,
 )
@@ -28,16 +26,15 @@ from codeclab.corpus.format.records import RECORD, RowAudio
 from codeclab.corpus.format.shards import Failure, digest
 from codeclab.corpus.reading import as_source, saving, splitting, version1
 from codeclab.corpus.reading.folder import CorpusFolder
+from codeclab.corpus.reading.mapping import LazyRow, changes, own_copy, with_one_type
 from codeclab.display.pages import facts_html
 from codeclab.errors import CodeclabError
-from codeclab.formats.arrays import plain
-from codeclab.formats.audio.reading import is_audio_name
 from codeclab.formats.provenance import Provenance
 from codeclab.sources.api import Speech, open_source
 from codeclab.sources.base import Source, SourceOptions
-from codeclab.sources.unused import MANIFEST, SHARD, kind_of, walk_source
+from codeclab.sources.paths import is_path
 from codeclab.storage.files import PathLike
-from codeclab.storage.locations import Location
+from codeclab.storage.locations import Location, is_url
 
 if TYPE_CHECKING:
     import pandas
@@ -75,10 +72,21 @@ def opened_if_corpus(speech: Speech) -> Speech:
     folder = Location.of(path)
     if not (folder.is_dir() and (folder / PLAN_FILE).is_file() and present(folder)):
         return speech
-    names = (name for _, sizes in walk_source(folder) for name in sizes)
-    if any(is_audio_name(name) or kind_of(name) in (SHARD, MANIFEST) for name in names):
-        return speech
-    return open_corpus(path)
+    return speech if _holds_its_source(folder) else open_corpus(path)
+
+
+def _holds_its_source(folder: Location) -> bool:
+    """Whether its source lay in the folder, or else whether the first row's audio does now."""
+    contents = CorpusFolder(folder, unfinished=True)
+    for origin in contents.plan.ways_to_audio:
+        if origin["path"] and f"{Location.of(origin['path']).path}/".startswith(f"{folder.path}/"):
+            return True
+    column = SourceOptions(audio_column=contents.plan.audio_column).column("audio", contents.names)
+    first = contents.shards[0].rows([column])[:1] if column and contents.shards else []
+    names = [name for row in first if is_path(name := row[column or ""])]
+    return any(
+        not os.path.isabs(name) and not is_url(name) and (folder / name).is_file() for name in names
+    )
 
 
 class Corpus(Sequence[dict[str, Any]]):
@@ -231,7 +239,9 @@ class Corpus(Sequence[dict[str, Any]]):
 
         Args:
             change: Gives a dict of a row's new values. It gets copies, which it may edit and
-                return. Codes are read only if it asks for them.
+                return. Codes are read only if it asks for them. Where the source calls its
+                transcripts `sentence` or the like, changing that column changes `text` too,
+                while changing `text` leaves that column as the source has it.
 
         Raises:
             CodeclabError: If it gives no dict, values that cannot be stored, or a column that
@@ -240,11 +250,11 @@ class Corpus(Sequence[dict[str, Any]]):
         mapped: dict[str, np.ndarray] = {}
         transcripts = {folder.text_copied_from for folder in self.folders}
         for place, row in self._lazy_rows():
-            for name, value in _changes(row, change(row), transcripts).items():
+            for name, value in changes(row, change(row), transcripts).items():
                 if name not in mapped:
                     mapped[name] = self._objects(name)
                 mapped[name][place] = value
-        typed = {name: _with_one_type(name, values, "map") for name, values in mapped.items()}
+        typed = {name: with_one_type(name, values, "map") for name, values in mapped.items()}
         return Corpus(self.folders, self._indices(), self._mapped | typed)
 
     def save(self, path: PathLike) -> "Corpus":
@@ -349,7 +359,7 @@ class Corpus(Sequence[dict[str, Any]]):
         shifts = [starts[f] - at for f, at in zip(other.folders, other._starts, strict=False)]
         theirs = theirs + np.take(shifts, np.searchsorted(other._starts, theirs, "right") - 1)
         mapped = {
-            name: _with_one_type(
+            name: with_one_type(
                 name, np.concatenate([self._objects(name), other._objects(name)]), "+"
             )
             for name in self._mapped | other._mapped
@@ -390,7 +400,7 @@ class Corpus(Sequence[dict[str, Any]]):
         row = self._names | stored
         for name, field in self._joined_fields.items():
             [row[name]] = columns.as_stored([row[name]], field)
-        return row | {name: _own_copy(values[place]) for name, values in self._mapped.items()}
+        return row | {name: own_copy(values[place]) for name, values in self._mapped.items()}
 
     @functools.cached_property
     def _fields_by_folder(self) -> dict[str, list[pa.Field]]:
@@ -458,10 +468,13 @@ class Corpus(Sequence[dict[str, Any]]):
         found: dict[int, RowAudio] = {}
         for folder, inside, within in self._by_folder():
             found.update(zip(inside.tolist(), folder.row_audio(within), strict=True))
-            names = [name for name in as_source.address_columns(folder) if name in self._mapped]
-            for places, stored in folder.columns(names, within) if names else ():
+            roles = as_source.address_columns(folder, self.columns)
+            names, rate = list(roles.keys() & self._mapped.keys()), self.provenance.sample_rate
+            for places, stored in folder.columns([*names, SAMPLES], within) if names else ():
                 for at, place in enumerate(inside[places].tolist()):
-                    if any(stored[name][at] != self._mapped[name][place] for name in names):
+                    values = ((roles[n], stored[n][at], self._mapped[n][place]) for n in names)
+                    seconds = stored[SAMPLES][at] / rate
+                    if any(as_source.names_other_audio(*value, seconds) for value in values):
                         found[place] = replace(found[place], listed=0)
         return [found[place] for place in range(len(self))]
 
@@ -479,14 +492,21 @@ class Corpus(Sequence[dict[str, Any]]):
                 for name in values.keys() & self._joined_fields.keys():
                     values[name] = columns.as_stored(values[name], self._joined_fields[name])
                 for name in values.keys() & self._mapped.keys():
-                    values[name] = list(map(_own_copy, self._mapped[name][inside[places]]))
+                    values[name] = list(map(own_copy, self._mapped[name][inside[places]]))
                 yield inside[places], values
 
-    def _lazy_rows(self) -> Iterator[tuple[int, "_LazyRow"]]:
+    def _lazy_rows(self) -> Iterator[tuple[int, LazyRow]]:
         names = self._plain_names
         for places, values in self._read(names):
             for place, *fields in zip(places.tolist(), *values.values(), strict=True):
-                yield place, _LazyRow(self, place, dict(zip(names, fields, strict=True)))
+                yield (
+                    place,
+                    LazyRow(
+                        self.columns,
+                        dict(zip(names, fields, strict=True)),
+                        functools.partial(self.__getitem__, place),
+                    ),
+                )
 
     def _objects(self, name: str) -> np.ndarray:
         return np.fromiter(self._gather([name])[name], object, len(self))
@@ -500,74 +520,15 @@ class Corpus(Sequence[dict[str, Any]]):
         return gathered
 
 
-class _LazyRow(Mapping[str, Any]):
-    """A row for a user's function. It gives copies, and reads its codes when they are asked for."""
-
-    def __init__(self, corpus: Corpus, index: int, fields: dict[str, Any]) -> None:
-        self._corpus = corpus
-        self._index = index
-        self.stored = fields
-        self.given: dict[str, Any] = {}
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.given:
-            is_codes = name in CODE_COLUMNS and name in self
-            value = self._corpus[self._index][name] if is_codes else _own_copy(self.stored[name])
-            self.given[name] = value
-        return self.given[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._corpus.columns
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._corpus.columns)
-
-    def __len__(self) -> int:
-        return len(self._corpus.columns)
-
-    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
-        return {**self, **other}
-
-
-def _changes(row: _LazyRow, values: object, transcripts: set[str | None]) -> dict[str, object]:
-    """What a function of `map` has changed. `transcripts` are the columns that `text` repeats."""
-    if not isinstance(values, Mapping):
-        raise CodeclabError(f"map: the function gave {brief(values)}; return a dict")
-    changes = {}
-    for name, value in (row.given if values is row else values).items():
-        is_as_given = name in row.given and value is row.given[name]
-        if is_as_given and (
-            name in CODE_COLUMNS or value is row.stored[name] or value == row.stored[name]
-        ):
-            continue
-        if name in OWN_COLUMNS or not isinstance(name, str):
-            raise CodeclabError(
-                f"map: cannot set {brief(name)} to {brief(value)}; give text, numbers, lists or "
-                "dicts, for columns other than the codes and their measures"
-            )
-        try:
-            changes[name] = plain(value)
-        except CodeclabError as error:
-            raise CodeclabError(f"map: its {name} {error}") from None
-    for name in transcripts.intersection(changes) if "text" not in changes else ():
-        if name and row.stored["text"] == row.stored[name]:
-            changes["text"] = changes[name]
-    return changes
-
-
-def _own_copy(value: object) -> Any:
-    return copy.deepcopy(value) if isinstance(value, list | dict) else value
-
-
-def _with_one_type(name: str, values: np.ndarray, where: str) -> np.ndarray:
-    field = column_types.finished(column_types.field_for(name, values.tolist()), where)
-    return np.fromiter(columns.as_stored(values.tolist(), field), object, len(values))
-
-
 def _for_pandas(values: list[Any]) -> "list[Any] | pandas.Series":
     """pandas would turn whole numbers with gaps into floats, and so round long ids."""
     import pandas
 
+    if any(
+        isinstance(value, str) and not value.isascii() and not column_types.is_utf8(value)
+        for value in values
+    ):
+        return pandas.Series(values, dtype=object)  # as for a file name that is not UTF-8
     if set(map(type, values)) == {int, type(None)}:
         fits = all(value is None or abs(value) < 2**63 for value in values)
         return pandas.Series(values, dtype="Int64" if fits else object)

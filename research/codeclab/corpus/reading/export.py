@@ -47,7 +47,9 @@ def export(
     first, *others = splits.values()
     whole = sum(others, first)
     stored = [field for field in whole.schema() if field.name != own_columns.LATENT_PATH]
-    exported = {field.name: _exported(whole, field) for field in stored}
+    theirs = [field.name for field in stored if field.name not in own_columns.OWN_COLUMNS]
+    hiders = paths.hiders(theirs, whole.column)
+    exported = {field.name: _exported(whole, field, hiders.get(field.name)) for field in stored}
     schema = pa.schema(column.field for column in exported.values())
     with atomic_path(folder) as partial:
         (partial / "data").mkdir(parents=True)
@@ -79,12 +81,19 @@ class _Column(NamedTuple):
     convert: Callable[[object], object] | None = None
 
 
-def _exported(corpus: Corpus, field: pa.Field) -> _Column:
+def _exported(corpus: Corpus, field: pa.Field, hide: Callable[[object], object] | None) -> _Column:
     """A column's type in the export, and what gives each of its values there."""
     if field.name in own_columns.OWN_COLUMNS:
         return _Column(field)
+    # `datasets` has no type for these two.
+    if pa.types.is_map(field.type):
+        entry = pa.struct({"key": field.type.key_type, "value": field.type.item_type})
+        return _Column(pa.field(field.name, pa.list_(entry)), hide)
+    if field.type == pa.uuid():
+        return _Column(pa.field(field.name, pa.string()), lambda value: value and str(value))
+    if not (hide or column_types.holds_json(field)):
+        return _Column(field)
     values = corpus.column(field.name)
-    hide = paths.hider(values, field.name)
     if column_types.holds_json(field) or (hide and column_types.is_like_json(field.type)):
         # The keys of a record may be paths too.
         shown = list(map(hide, values)) if hide else values
@@ -99,7 +108,7 @@ def _exported(corpus: Corpus, field: pa.Field) -> _Column:
 def _as_text(value: object) -> str | None:
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
-    return None if value is None else columns.to_json(value)
+    return None if value is None or column_types.is_nan(value) else columns.to_json(value)
 
 
 def _files(split: Corpus, exported: Mapping[str, _Column]) -> Iterator[list[StoredRow]]:

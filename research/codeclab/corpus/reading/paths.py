@@ -1,62 +1,109 @@
 """Strings as an export gives them: without the user's folders, logins or tokens.
 
-Every string of a column is looked at, at any depth, and whatever the column is called.
+Every string of every column is looked at, at any depth.
 
 | in a string                   | becomes                                                   |
 |-------------------------------|-----------------------------------------------------------|
 | a web address                 | itself, with no login and only a query that names a video |
 | a path, or a file's address   | what follows the folder that the column's paths share     |
-| such paths on several disks   | the same for each disk, after `folder-1/`, `folder-2/`... |
+| paths of several such folders | the same, after `folder-1/`, `folder-2/` and so on        |
 
-Strings that differed and would come out equal are numbered.
+A string has one form in the whole export. Strings that would come out equal are numbered.
 """
 
 import os
 import re
-import urllib.parse
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from codeclab.formats.audio.reading import is_audio_name
 
-_ROOT = r"(?:~[\w.-]*[/\\]|(?:\.\.[/\\])+|[A-Za-z]:[/\\]|\\\\|/)"
-_SCHEME = r"[A-Za-z][\w+.:-]*://"
-_WHOLE_PATH = re.compile(rf"{_ROOT}[^\n\"|]*")
-# Inside other text, such as a command or a note, a path ends at a space unless it is quoted.
+_SEPARATOR = r"\\?/|\\+"  # JSON text may have \/ for a slash, and \\ for a backslash
+_ROOT = r"(?:~[\w.-]*[/\\]|(?:\.\.[/\\])+|[A-Za-z]:[/\\]+|\\?/|\\\\)"
+_SCHEME = r"[A-Za-z][A-Za-z0-9+.-]*(?:::[A-Za-z0-9]+)*://"
+_ENDS = "\\s\"'`<>|{}\u201c\u201d\u2018\u2019\u3001\u3002\uff0c"  # no address goes on past these
+_LOGIN = r"(?:[^/@\s]*@|[^/:@\s]*:(?!\d+(?:[/?#]|$))[^@\s]*@)*"
+_BARE_HOST = r"(?<![\w./@-])(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}(?=/[^\s?]*\?\w+=)"
 _INSIDE_TEXT = re.compile(
-    rf"{_SCHEME}[^\s\"'<>|]+|(?<=\"){_ROOT}[^\"\n]+(?=\")|(?<='){_ROOT}[^'\n]+(?=')"
-    rf"|(?<![^\s=:,;(\[]){_ROOT}[^\s\"'<>|,;]+"
+    rf"(?:{_SCHEME}{_LOGIN}|{_BARE_HOST})[^{_ENDS}]*[^{_ENDS}.,;:!?)\]]"
+    rf"|(?<=\"){_ROOT}[^\"\n]+(?=\")|(?<='){_ROOT}[^'\n]+(?=')"  # quoted, with its spaces
+    rf"|(?<![A-Za-z0-9_./\\~-]){_ROOT}[^{_ENDS},;]+"
 )
 _URL = re.compile(
-    rf"({_SCHEME})(?:[^?#]*?@(?=[^/@]*(?:[/?#]|$)))?([^?#]*)(?:\?([^#]*))?.*", re.DOTALL
+    rf"({_SCHEME}|(?={_BARE_HOST})){_LOGIN}([^?#;]*)[^?#]*(?:\?([^#]*))?.*", re.DOTALL
 )
-_PUBLIC_PARAMETERS = ("v", "t", "list", "start", "end")  # of video sites; any other may be a secret
-_NAMES_FILES = re.compile("audio|wav|path|file", re.IGNORECASE)
-_MOUNTS = ("mnt", "media", "volumes", "net")
+# A video's id and times. Any other parameter may be a secret.
+_PUBLIC = re.compile(r"(?:v|list)=[\w-]{1,34}|(?:t|start|end)=[\d.hms]{1,9}", re.ASCII)
+_NAMES_FILES = re.compile("audio|wav|path|file|dir|folder", re.IGNORECASE)
 _HOMES = ("home", "users")
+_MOUNTS = ("mnt", "media", "volumes", "net")
+_USUAL_ROOTS = (
+    *(
+        *_HOMES,
+        *_MOUNTS,
+        "content",
+        "data",
+        "datasets",
+        "export",
+        "fsx",
+        "gpfs",
+        "kaggle",
+        "lustre",
+    ),
+    *(
+        "nfs",
+        "opt",
+        "project",
+        "projects",
+        "root",
+        "scratch",
+        "srv",
+        "storage",
+        "tmp",
+        "usr",
+        "var",
+    ),
+    *("work", "workspace"),
+)
+Hider = Callable[[object], object]
 
 
 class _Path(NamedTuple):
-    disk: str  # its start, which is never shown: a bucket, a mount or a home folder
-    rest: str
+    parts: tuple[str, ...]  # the first is its root or scheme
+    hidden: int  # how many of them are never shown: a bucket, a mount or a home folder
 
 
-def hider(values: Iterable[object], column: str) -> Callable[[object], object] | None:
-    """What makes each of a column's values fit to publish. None if all are so already."""
-    strings = dict.fromkeys(string for value in values for string in _strings(value))
-    found = {string: places for string in strings if (places := _places(string))}
-    paths = {text: _as_path(text, column) for places in found.values() for _, text in places}
-    shortened = _shortened({text: path for text, path in paths.items() if path})
+def hiders(
+    columns: Sequence[str], values_of: Callable[[str], Iterable[object]]
+) -> dict[str, Hider]:
+    """For each column that needs one, what makes each of its values fit to publish."""
+    found: dict[str, dict[str, list[tuple[int, str]]]] = {}
+    paths: dict[str, _Path] = {}
+    shared: list[tuple[str, ...]] = []
+    for column in columns:
+        values = list(values_of(column))
+        strings = dict.fromkeys(s for value in values for s in _strings(value))
+        keys = {str(key) for value in values if isinstance(value, Mapping) for key in value}
+        label = " ".join([column, *keys])  # a record's keys may say that it names files
+        found[column] = {string: places for string in strings if (places := _places(string, label))}
+        texts = (text for places in found[column].values() for _, text in places)
+        own = {text: path for text in texts if (path := _as_path(text, label))}
+        shared += _shared_folders(own.values())
+        paths |= own
+    shortened = _shortened(paths, shared)
 
-    def hidden(string: str) -> str:
-        for start, text in reversed(found[string]):
-            new = shortened[text] if text in shortened else _public_url(text)
-            string = string[:start] + new + string[start + len(text) :]
-        return string
-
-    changed = {string: new for string in found if (new := hidden(string)) != string}
-    _keep_different(changed, set(strings) - changed.keys())
-    return (lambda value: _replaced(value, changed)) if changed else None
+    changed: dict[str, str] = {}
+    for string, places in (item for strings in found.values() for item in strings.items()):
+        new = string
+        for start, text in reversed(places):
+            shown = shortened[text] if text in shortened else _public_url(text)
+            new = new[:start] + shown + new[start + len(text) :]
+        changed |= {string: new} if new != string else {}
+    names = [column for column in columns if found[column].keys() & changed.keys()]
+    shown_as = set(changed.values())
+    strings_now = (s for column in names for value in values_of(column) for s in _strings(value))
+    _keep_different(changed, {s for s in strings_now if s in shown_as and s not in changed})
+    return dict.fromkeys(names, lambda value: _replaced(value, changed))
 
 
 def _strings(value: object) -> Iterator[str]:
@@ -75,71 +122,98 @@ def _replaced(value: object, changed: Mapping[str, str]) -> object:
     return changed.get(value, value) if isinstance(value, str) else value
 
 
-def _places(string: str) -> list[tuple[int, str]]:
+def _places(string: str, column: str) -> list[tuple[int, str]]:
     """The paths and URLs in a string, each with where it starts."""
     if "/" not in string and "\\" not in string:
         return []
-    inside = [(m.start(), m[0]) for m in _INSIDE_TEXT.finditer(string) if _is_address(m[0])]
-    # One that is the whole string may have spaces in it.
-    is_one = not inside[1:] and (_WHOLE_PATH.fullmatch(string) or re.match(_SCHEME, string))
-    return [(0, string)] if is_one and _is_address(string) else inside
+    names_files = bool(_NAMES_FILES.search(column))
+    inside = [(m.start(), m[0]) for m in _INSIDE_TEXT.finditer(string) if _is_address(m[0], False)]
+    # A string that is one address may have spaces in it, unless it is a sentence.
+    is_one = not inside[1:] and re.fullmatch(rf"(?:{_ROOT}|{_SCHEME})[^\n\"|]*", string)
+    last_word = string.rpartition(" ")[2]
+    goes_on = " " not in string or names_files or "/" in last_word or _has_suffix(last_word)
+    return [(0, string)] if is_one and goes_on and _is_address(string, names_files) else inside
 
 
-def _is_address(text: str) -> bool:
-    """False for phonemes between slashes, as in `/həloʊ/`, `/k/ /æ/ /t/` or `/a/b/`."""
-    if re.match(_SCHEME, text) or not text.startswith("/"):
+def _is_address(text: str, is_in_column_of_files: bool) -> bool:
+    """False for what a transcript may have, such as `/həloʊ/`, `/sil/ah/sil/` or `/r/politics`."""
+    if not re.match(r"\\?/", text):
         return True
-    first, *others = text.strip("/").split("/")
-    if not others:
-        return bool(re.fullmatch(r"[^/]+\.[A-Za-z]\w{0,8}", text[1:]))
-    has_a_name = any(re.search(r"[A-Za-z0-9]{3}", part) for part in (first, *others))
-    return has_a_name and not others[0].isspace() and not others[0].startswith(" ")
+    first, *others = parts = [part for part in re.split(_SEPARATOR, text) if part] or [""]
+    if _has_suffix(parts[-1]) or not others:
+        return _has_suffix(parts[-1])
+    is_usual = first.casefold().rstrip("0123456789") in _USUAL_ROOTS
+    has_home = any(part.casefold() in _HOMES for part in parts[:-1])
+    return (
+        is_in_column_of_files
+        or is_usual
+        or has_home
+        or (len(first) > 2 and os.path.isdir(f"/{first}"))
+    )
+
+
+def _has_suffix(name: str) -> bool:
+    return bool(re.search(r"[^\s/.]\.[A-Za-z]\w{0,8}$", name))
 
 
 def _public_url(url: str) -> str:
     match = _URL.fullmatch(url)
     assert match is not None
-    pairs = [p for p in urllib.parse.parse_qsl(match[3] or "") if p[0] in _PUBLIC_PARAMETERS]
-    return match[1] + match[2] + (f"?{urllib.parse.urlencode(pairs)}" if pairs else "")
+    kept = [pair for pair in (match[3] or "").split("&") if _PUBLIC.fullmatch(pair)]
+    return match[1] + match[2] + (f"?{'&'.join(kept)}" if kept else "")
 
 
 def _as_path(text: str, column: str) -> _Path | None:
-    """None for a web address that is not that of a file of the data set."""
+    """None for a web address that is not that of one of the data set's files."""
     if url := _URL.fullmatch(text):
-        is_web = url[1].lower().startswith("http")
-        is_file = is_audio_name(url[2]) or (
-            _NAMES_FILES.search(column) and "." in url[2].rpartition("/")[2]
-        )
+        is_web = url[1].lower().startswith("http") or not url[1]
+        is_file = is_audio_name(url[2]) or (_NAMES_FILES.search(column) and _has_suffix(url[2]))
         if is_web and not (is_file and "/" in url[2]):
             return None
-        # A store's names may hold a `?` or a `#`. Only a web address has a query.
-        address = url[2] if is_web or "=" in (url[3] or "") else text[url.start(2) :]
-        root, parts, depth = url[1], address.strip("/").split("/"), 1
+        # A store's names may hold a `?` or a `#`. Only what has a `=` there is a query.
+        address = url[2] if is_web or "=" in text[url.end(2) :] else text[url.start(2) :]
+        parts, hidden = [url[1], *address.strip("/").split("/")], 2
     else:
-        start = re.match(_ROOT, text)
-        assert start is not None
-        root, parts = start[0], re.split(r"[/\\]", text[start.end() :].rstrip("/\\"))
-        depth = 2 if root == "\\\\" or parts[0].casefold() in _MOUNTS else int(root == "/")
-    # A file's own name stays, unless it is that of a home folder.
-    depth = min(depth, len(parts) - 1)
-    homes = [at + 2 for at, part in enumerate(parts[:4]) if part.casefold() in _HOMES]
-    is_home_itself = homes and homes[0] == len(parts) and "." not in parts[-1]
-    depth = len(parts) if is_home_itself else min(max([depth, *homes[:1]]), len(parts) - 1)
-    return _Path(root + "/".join(parts[:depth]), "/".join(parts[depth:]))
+        root = re.match(_ROOT, text)
+        assert root is not None
+        parts = [
+            root[0].replace("\\/", "/"),
+            *filter(None, re.split(_SEPARATOR, text[root.end() :])),
+        ]
+        is_mount = root[0] == "\\\\" or (len(parts) > 1 and parts[1].casefold() in _MOUNTS)
+        hidden = 3 if is_mount else 2 if parts[0] == "/" else 1
+    # A file's own name stays. A home folder's does not, even at a path's end.
+    hidden = min(hidden, len(parts) - 1)
+    homes = (at + 2 for at, part in enumerate(parts[:-1]) if part.casefold() in _HOMES)
+    home = min(next(homes, 0), len(parts) - is_audio_name(parts[-1]))
+    return _Path(tuple(parts), max(hidden, home))
 
 
-def _shortened(paths: Mapping[str, _Path]) -> dict[str, str]:
-    folders: dict[str, set[str]] = {}
-    for disk, rest in paths.values():
-        folders.setdefault(disk, set()).add(rest[: rest.rfind("/") + 1])
-    starts = {}
-    for number, (disk, inner) in enumerate(folders.items(), 1):
-        shared = os.path.commonprefix(list(inner))  # noqa: RUF071 (cut at a slash just below)
-        starts[disk] = f"folder-{number}/" if len(folders) > 1 else "", shared.rfind("/") + 1
-    return {
-        text: starts[disk][0] + rest[starts[disk][1] :] or "folder"
-        for text, (disk, rest) in paths.items()
-    }
+def _shared_folders(paths: Iterable[_Path]) -> list[tuple[str, ...]]:
+    """For each disk that the paths are on, the deepest folder that has them all."""
+    shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for parts, hidden in paths:
+        disk, folder = parts[:hidden], parts[: max(hidden, len(parts) - 1)]
+        known = shared.setdefault(disk, folder)
+        if folder[: len(known)] != known:
+            differs = (at for at, (a, b) in enumerate(zip(known, folder, strict=False)) if a != b)
+            shared[disk] = known[: next(differs, len(folder))]
+    return list(shared.values())
+
+
+def _shortened(paths: Mapping[str, _Path], shared: Sequence[tuple[str, ...]]) -> dict[str, str]:
+    """Each path from the outermost of the `shared` folders that has it and hides its disk."""
+    folders, starts = set(shared), {}
+    for text, (parts, hidden) in paths.items():
+        starts[text] = next(
+            parts[:n] for n in range(hidden, len(parts) + 1) if parts[:n] in folders
+        )
+    numbers = {folder: number for number, folder in enumerate(dict.fromkeys(starts.values()), 1)}
+    shortened = {}
+    for text, folder in starts.items():
+        prefix = f"folder-{numbers[folder]}/" if len(numbers) > 1 else ""
+        shortened[text] = prefix + "/".join(paths[text].parts[len(folder) :]) or "folder"
+    return shortened
 
 
 def _keep_different(changed: dict[str, str], taken: set[str]) -> None:

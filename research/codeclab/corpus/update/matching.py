@@ -82,16 +82,22 @@ class FirstLook(NamedTuple):
     in_doubt: HashTask
 
 
-def is_vouched_for(footer: Footer, how: Preparation) -> bool:
-    """Whether the user says that the transform is the one that made this file, if there is one."""
-    version = how.transform_version
-    return not how.transform or bool(version and footer.transform_version in (None, version))
+def is_vouched_for(footer: Footer, how: Preparation, *, is_update: bool) -> bool:
+    """Whether the user says that the transform, if there is one, is the one that made this file.
+
+    A first version adopts a file that has none, except in an update, which announces a change.
+    """
+    if not how.transform_version:
+        return not how.transform
+    is_adopted = footer.transform_version is None and not is_update
+    return is_adopted or footer.transform_version == how.transform_version
 
 
 class Matcher:
     """Decides which rows keep their codes.
 
     `moved` has the files that this run replaces, from which rows may have moved to any shard.
+    `remakes_rows` says that the run is an update which may change how every row is made.
     """
 
     def __init__(
@@ -101,7 +107,10 @@ class Matcher:
         moved: ExistingCodes,
         settings: Settings,
         pool: Executor,
+        *,
+        remakes_rows: bool = False,
     ) -> None:
+        self._remakes_rows = remakes_rows
         self._plan = plan
         self._folder = folder
         self._moved = moved
@@ -191,6 +200,13 @@ class Matcher:
             if before:
                 self._refuse_change(source, rows, number, before, "can no longer be read")
             return Match(number, action=Action.FAIL)
+        if self._remakes_rows:
+            raise CodeclabError(
+                f"{self._folder}: this update prepares every row again, and one cannot be read "
+                f"({rows.place(number)}: {str(seen.fault).partition(';')[0]}); restore its audio, "
+                "or pass --prune to drop it. If only a transform is in doubt and it is unchanged, "
+                "run once with a transform_version and without update"
+            )
         self._unreadable_count += 1
         self._unreadable = self._unreadable or [rows.place(number)]
         # A sidecar may have gone with the audio.
@@ -237,12 +253,13 @@ class Matcher:
             return Action.PREPARE_AGAIN
         if not stored.shard.own_columns.issuperset(self._plan.own_columns):
             return Action.PREPARE_AGAIN
-        if is_vouched_for(footer, how) and footer.rules == how.rules(rows.reader.options):
+        is_vouched = is_vouched_for(footer, how, is_update=self._settings.update)
+        if is_vouched and footer.rules == how.rules(rows.reader.options):
             return Action.KEEP
         # Saved work on a shard that never was finished is simply done again.
         if self._settings.update or not (is_same_row and stored.shard.is_finished):
             return Action.PREPARE_AGAIN
-        if how.transform_version and not is_vouched_for(footer, how):
+        if how.transform_version and not is_vouched:
             raise CodeclabError(
                 f"{self._folder}: was made with transform_version={footer.transform_version!r}; "
                 "pass update=True (--update) to follow the new version, or choose another output"

@@ -3,21 +3,27 @@
 | a stored row                                                   | is         |
 |----------------------------------------------------------------|------------|
 | whose audio a new row has (each new row stands for one of them) | kept       |
-| whose place and fields a row with new audio has                | exchanged  |
+| whose place and own fields a row with new audio has            | exchanged  |
 | whose audio can still be read, or that another row shares      | removed    |
 | otherwise                                                      | lost       |
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 
 import numpy as np
 
-from codeclab.corpus.format.records import FIRST_HASH, joined
+from codeclab.corpus.format.own_columns import OFFSET
+from codeclab.corpus.format.records import FIRST_HASH, first_positions, joined
 from codeclab.corpus.preparation.options import Fields
+from codeclab.corpus.reading.as_source import CorpusSource
+from codeclab.corpus.reading.corpus import Corpus
+from codeclab.corpus.reading.folder import CorpusFolder
 from codeclab.corpus.update.existing import ShardRecords, stored_fields
 from codeclab.errors import CodeclabError, unless_bad_input
-from codeclab.sources.base import Source
+from codeclab.sources.base import Row, Source, SourceOptions
+from codeclab.sources.options import TIME_ROLES
 from codeclab.storage.locations import Location
 
 
@@ -59,6 +65,9 @@ def _is_kept(before: np.ndarray, new: np.ndarray) -> np.ndarray:
 def _is_exchanged(before: np.ndarray, new: np.ndarray) -> np.ndarray:
     with_new_audio = new[~np.isin(new["audio"], before["audio"])]
     in_same_place = np.isin(_place_and_fields(before), _place_and_fields(with_new_audio))
+    # Fields that several rows share, as unnamed arrays do, identify none of them.
+    fields, counts = np.unique(before["fields"], return_counts=True)
+    in_same_place &= np.isin(before["fields"], fields[counts == 1])
     # Version 1 kept no hash of the audio or of the fields, so there the listing has to tell.
     is_unhashed = before["audio"] < FIRST_HASH
     return in_same_place | (is_unhashed & np.isin(before["listed"], new["listed"]))
@@ -92,11 +101,16 @@ def _refuse_if_lost(
     for file, mask in zip(old, np.split(is_at_risk, ends), strict=False):
         if not mask.any():
             continue
-        at_risk = [pieces for pieces, risk in zip(stored_fields(file), mask, strict=True) if risk]
-        faults = pool.map(lambda pieces: _why_unreadable(source, pieces), at_risk)
-        for pieces, fault in zip(at_risk, faults, strict=True):
+        places = np.flatnonzero(mask & (file.records["pieces"] > 0))
+        if isinstance(source, CorpusSource):
+            faults = _faults_by_record(file, places, source, folder)
+        else:
+            fields, are_pieces = stored_fields(file), OFFSET in file.shard.own_columns
+            check = functools.partial(_why_unreadable, source, are_pieces)
+            faults = pool.map(check, [fields[place][0] for place in places])
+        for place, fault in zip(places, faults, strict=True):
             if fault:
-                lost_rows += len(pieces)
+                lost_rows += int(file.records["pieces"][place])
                 first_fault = first_fault or f"{file.shard.file.name}: {fault}"
     if first_fault:
         raise CodeclabError(
@@ -106,10 +120,30 @@ def _refuse_if_lost(
         )
 
 
-def _why_unreadable(source: Source, pieces: Sequence[Fields]) -> str | None:
+def _why_unreadable(source: Source, is_piece: bool, fields: Fields) -> str | None:
+    if is_piece:  # whose times are no longer its source row's, so the whole file is read
+        roles = source.options.roles(fields)
+        times = [roles.get(role) for role in (*TIME_ROLES, "duration")]
+        fields = {name: value for name, value in fields.items() if name not in times}
+    return _fault_of(source, source.row_for(fields))
+
+
+def _faults_by_record(
+    file: ShardRecords, places: np.ndarray, view: CorpusSource, folder: Location
+) -> Iterator[str | None]:
+    """A row that has left a view is not named by its fields, but its record still leads to it."""
+    stored = CorpusFolder(folder, unfinished=True, sources=view.open_sources)
+    start = sum(s.footer.num_rows for s in stored.shards if s.number < file.shard.number)
+    with unless_bad_input() as caught:
+        rows = Corpus([stored]).select(start + first_positions(file.records)[places])
+        source = rows.as_source(SourceOptions(audio_root=view.options.audio_root))
+        return iter([_fault_of(source, row) for row in source.scan()])
+    return iter([str(caught.error).partition(";")[0]] * len(places))
+
+
+def _fault_of(source: Source, row: Row) -> str | None:
     """All the audio is decoded, since a file can be damaged behind a sound header."""
     with unless_bad_input() as caught:
-        for fields in {ascii(source.address(piece)): piece for piece in pieces}.values():
-            for _ in source.reader.read(source.row_for(fields), 16000):
-                pass
+        for _ in source.reader.read(row, 16000):
+            pass
     return str(caught.error).partition(";")[0] if caught.error else None
