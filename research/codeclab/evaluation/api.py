@@ -112,7 +112,8 @@ def evaluate(
         raise CodeclabError(f"sample_rate: is {sample_rate!r}; give one from 8,000 to 48,000 Hz")
     entries = loading.name_systems(models)
     opened = open_speech(source, sources.source_options(source_options))
-    chosen = registry.choose(metrics)
+    # The default metrics depend on what the systems can do, and take no options.
+    chosen = [] if metrics is None else registry.choose(metrics)
     options = MetricOptions(asr, language, speaker_model, labels, mesh)
     registry.refuse_unused_options(chosen, options)
     paths = [opened.name, *(source if isinstance(source, list | tuple) else [source])]
@@ -128,8 +129,11 @@ def evaluate(
     clip_names = functools.cache(lambda: ClipNames(selection))
     labeller: Labeller | None = FileLabels(labels, clip_names()) if labels else None
     systems = loading.load_systems(entries, codebooks, clip_names, mesh)
-    if metrics is None and not all(system.has_decoder for system in systems):
-        chosen += registry.choose(registry.DEFAULT_WITHOUT_DECODER)
+    if metrics is None:
+        if any(system.has_decoder for system in systems):
+            chosen += registry.choose(registry.DEFAULT)
+        if not all(system.has_decoder for system in systems):
+            chosen += registry.choose(registry.DEFAULT_WITHOUT_DECODER)
     if not labeller and any(declaration.needs_labels for declaration in chosen):
         labeller = ModelLabels(options.recogniser())
     columns = _applicable([declaration.load(options) for declaration in chosen], systems)

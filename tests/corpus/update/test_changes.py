@@ -105,7 +105,10 @@ def test_changed_audio_is_noticed_and_followed(run, fresh, reads, clips, out, ki
     if kind not in (as_tar, as_parquet):  # there, the one file that holds every row has changed
         assert len(reads) <= 1
 
-    updated = run(source, update=True)
+    if kind is as_list:  # nothing names its rows, so the old one is lost rather than exchanged
+        with pytest.raises(CodeclabError, match=r"would drop 1 rows.*--prune"):
+            run(source, update=True)
+    updated = run(source, update=True, prune=kind is as_list)
     assert (updated.summary.written, updated.summary.encoded) == (1, 1)
     assert plain(updated) == fresh(source)
 

@@ -157,7 +157,7 @@ def test_a_missing_package_is_named_only_where_it_is_needed(monkeypatch):
     monkeypatch.setitem(sys.modules, "pesq", None)
     assert [x.name for x in choose(["stoi", "si_sdr", "stoi"])] == ["stoi", "si_sdr"]
     with pytest.raises(CodeclabError, match=r"install '\.\[metrics\]'.*without pesq"):
-        choose(None)
+        choose(DEFAULT)
 
 
 def test_only_the_recogniser_imports_a_heavy_package():

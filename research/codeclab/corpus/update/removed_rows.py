@@ -3,7 +3,7 @@
 | a stored row                                                   | is         |
 |----------------------------------------------------------------|------------|
 | whose audio a new row has (each new row stands for one of them) | kept       |
-| whose place and own fields a row with new audio has            | exchanged  |
+| whose place and unique fields a row with new audio has         | exchanged  |
 | whose audio can still be read, or that another row shares      | removed    |
 | otherwise                                                      | lost       |
 """

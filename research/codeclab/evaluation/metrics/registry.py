@@ -252,14 +252,12 @@ _RESERVED = {
 }
 
 
-def choose(asked: MetricLike | Iterable[MetricLike] | None) -> list[Declaration]:
+def choose(asked: MetricLike | Iterable[MetricLike]) -> list[Declaration]:
     """The metrics that the `metrics` argument asks for, each once. No network is loaded yet.
 
     Raises:
         CodeclabError: If a name is unknown or taken, or a metric's package is missing.
     """
-    if asked is None:
-        asked = DEFAULT
     listed = list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]
     chosen: dict[str, Declaration] = {}
     for given in listed or [""]:
