@@ -36,7 +36,7 @@ def test_every_command(name, cli, tmp_path, monkeypatch):
         "verify": (folder,),
         "convert": (folder, "copy"),
     }
-    assert commands.keys() == COMMANDS.keys() - {"run", "sweep", "report"}
+    assert commands.keys() == COMMANDS.keys() - {"run", "sweep", "report", "segment"}
     for command, words in commands.items():
         result = cli(command, *words)
         if command == "verify" and name not in ("qwen", "mimi", "nano"):
