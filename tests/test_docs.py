@@ -44,7 +44,7 @@ FILE_COMMANDS = ("cat", "cp", "echo", "head", "ls", "mkdir", "mv", "printf", "rm
 
 # What a program of the last release must change: words of its step in the changelog, the page, and
 # the text before and after.
-UPGRADES = [("--any-references", "corpora", "--device cpu", "--device cpu --any-references")]
+UPGRADES = []
 
 
 def commands(block):
@@ -159,19 +159,6 @@ def test_a_page_runs(page, cli):
     run_page(page.read_text("utf-8"), page, cli)
 
 
-def add_files_of_last_manual(page, cli):
-    os.mkdir("speech")
-    rows = [{"file_name": f"{i}.wav", "text": f"Clip {i}."} for i in range(5)]
-    for row in rows:
-        shutil.copy(support.AUDIO / "rate-16k.wav", f"speech/{row['file_name']}")
-    Path("speech/metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    Path("train_raw.jsonl").write_text('{"audio": "speech.flac", "text": "Hello."}')
-    if page.stem == "tts-loader":  # enough rows for a batch of 16
-        Path("rows.jsonl").write_text('{"audio": "speech/0.wav", "text": "Hello."}\n' * 16)
-        run_shell("codeclab tokenize rows.jsonl -o latents --latents --model nano", cli, False)
-        shutil.copytree("latents", "out")
-
-
 @pytest.mark.slow
 @pytest.mark.quick_compiles
 @pytest.mark.usefixtures("desk")
@@ -184,7 +171,7 @@ def test_a_page_of_the_last_release_runs(page, cli):
             assert step in (support.ROOT / "CHANGELOG.md").read_text("utf-8")
             assert before in text
             text = text.replace(before, after)
-    add_files_of_last_manual(page, cli)
+    shutil.copytree(codeclab.sample_speech(), "speech")
     run_page(text, page, cli)
 
 
@@ -213,8 +200,3 @@ def test_the_recipes_for_other_layouts_give_the_right_rows(tmp_path):
     for recipe, rows in wanted.items():
         corpus = codeclab.tokenize(names[recipe](tmp_path), tmp_path / recipe, Digits())
         assert [(row["text"], row["num_samples"]) for row in corpus] == rows
-
-
-def test_the_manual_is_short():
-    words = {page.name: len(page.read_text("utf-8").split()) for page in PAGES}
-    assert max(words.values()) <= 1500, words

@@ -180,7 +180,7 @@ def test_a_stream_that_refills_its_buffer():
     for row, wave in zip(source.scan(), (A, B), strict=True):
         np.testing.assert_array_equal(samples(source, row), wave)
     assert list(stream_rows(iter(["a.wav"]), SourceOptions())) == [{"audio": "a.wav"}]
-    window = MemorySource(list(stream_rows(rows())), SourceOptions(), first=40)
+    window = MemorySource(list(stream_rows(rows(), SourceOptions())), SourceOptions(), first=40)
     assert [window.where(row)[-6:] for row in window.select([range(1, 9)])] == ["row 41"]
 
 
