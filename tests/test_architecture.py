@@ -14,9 +14,9 @@ BASE = {
     "cluster",
     "display",
     "errors",
-    "fingerprint",
     "hosts",
     "levels",
+    "modules",
     "storage",
 }
 LEVELS = [

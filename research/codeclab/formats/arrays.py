@@ -2,13 +2,13 @@
 
 import json
 import os
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from codeclab.errors import CodeclabError
+from codeclab.modules import if_imported
 
 DEEPEST = 100  # levels of lists and dicts in a field
 _PLAIN = (int, float, str)
@@ -19,7 +19,7 @@ def as_array(value: Any) -> np.ndarray:
     if hasattr(value, "detach") and hasattr(value, "is_floating_point"):
         narrow = value.is_floating_point() and value.element_size() < 4
         return (value.float() if narrow else value).numpy(force=True)
-    if (jax := sys.modules.get("jax.core")) and isinstance(value, jax.Tracer):
+    if (jax := if_imported("jax.core")) and isinstance(value, jax.Tracer):
         raise CodeclabError(
             "a traced array: a tokenizer's methods run on the host; under jit or grad, call "
             "tok.model(waves, lengths), tok.decoder(codes, lengths) or codeclab.models.reconstruct"
@@ -46,7 +46,7 @@ def plain(value: object, depth: int = 0) -> object:
 
         if np.datetime_data(value.dtype)[0] == "ns":
             value = (pandas.Timestamp if value.dtype.kind == "M" else pandas.Timedelta)(value)
-    if (loaded := sys.modules.get("pandas")) and (value is loaded.NA or value is loaded.NaT):
+    if (loaded := if_imported("pandas")) and (value is loaded.NA or value is loaded.NaT):
         return None
     return value.tolist() if hasattr(value, "tolist") else value
 

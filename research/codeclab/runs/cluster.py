@@ -4,6 +4,7 @@ import sys
 
 from codeclab.errors import CodeclabError, one_line
 from codeclab.hosts import find_part
+from codeclab.modules import if_imported
 
 
 def join(coordinator: str | None, part: str | None) -> None:
@@ -40,7 +41,7 @@ def join(coordinator: str | None, part: str | None) -> None:
 
 
 def is_multi_host() -> bool:
-    jax = sys.modules.get("jax")
+    jax = if_imported("jax")
     return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
 
 

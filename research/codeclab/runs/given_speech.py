@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from codeclab.errors import CodeclabError
+from codeclab.modules import if_imported
 
 if TYPE_CHECKING:
     from codeclab.sources.base import Row, Source, SourceOptions
@@ -70,7 +70,7 @@ class GivenSpeech:
 
 def is_corpus(value: object) -> bool:
     """Or a view of one. Without importing the class, which is slow."""
-    module = sys.modules.get("codeclab.corpus.reading.corpus")
+    module = if_imported("codeclab.corpus.reading.corpus")
     return module is not None and isinstance(value, module.Corpus)
 
 

@@ -14,7 +14,6 @@ import fractions
 import hashlib
 import json
 import os
-import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -24,6 +23,7 @@ import xxhash
 
 from codeclab.errors import one_line
 from codeclab.formats.arrays import as_array
+from codeclab.modules import if_imported
 from codeclab.runs import code
 from codeclab.runs.given_speech import GivenSpeech, is_corpus
 
@@ -118,7 +118,7 @@ def _parts(value: Any) -> Iterator[bytes]:
     elif (array := _array_of(value)) is not None:
         content = array.tolist() if array.dtype.hasobject else array.tobytes()
         yield from _parts_of_each([str(value.dtype), array.shape, content])
-    elif (pandas := sys.modules.get("pandas")) and kind in (pandas.DataFrame, pandas.Series):
+    elif (pandas := if_imported("pandas")) and kind in (pandas.DataFrame, pandas.Series):
         frame = pandas.DataFrame(value)  # its pickle depends on how it was put together
         yield from _parts((frame.to_dict("tight"), list(map(str, frame.dtypes))))
     else:

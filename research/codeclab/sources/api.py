@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
@@ -12,6 +11,7 @@ from codeclab.checks import brief
 from codeclab.errors import CodeclabError
 from codeclab.formats.arrays import DEEPEST
 from codeclab.formats.audio.reading import is_audio_name
+from codeclab.modules import if_imported
 from codeclab.sources import detect
 from codeclab.sources.base import Row, Source, SourceOptions
 from codeclab.sources.memory import MemorySource, Rows, undecoded
@@ -130,7 +130,7 @@ def _copied(value: Any, depth: int = 0) -> Any:
 
 
 def _as_rows(rows: Any) -> Rows:
-    pandas = sys.modules.get("pandas")  # imported already, if this is a frame
+    pandas = if_imported("pandas")  # imported already, if this is a frame
     if pandas and isinstance(rows, pandas.Series):
         rows = rows.to_frame("audio")
     if pandas and isinstance(rows, pandas.DataFrame):

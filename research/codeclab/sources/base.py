@@ -33,6 +33,7 @@ class Source(abc.ABC):
     names_its_audio = False  # whether it must have an audio column
     is_in_memory = False  # whether its rows may hold their audio, and cost little to scan again
     rows_to_survey = 1  # to learn its columns; more where rows may differ in those
+    surveyed_columns: Sequence[str] | None = None  # of those rows, if a scan has noted them
 
     def __init__(self, name: str, options: SourceOptions, folder: Folder) -> None:
         self.name = name
@@ -108,9 +109,12 @@ class Source(abc.ABC):
     @functools.cached_property
     def reader(self) -> Reader:
         """What reads this source's rows. It can be sent to another process with them."""
-        rows = itertools.islice(self.scan(), self.rows_to_survey)
-        roles = (self.options.roles(row.fields) for row in rows)
-        return Reader(self.options, any("offset" in role or "start" in role for role in roles))
+        columns = self.surveyed_columns
+        if columns is None:
+            rows = itertools.islice(self.scan(), self.rows_to_survey)
+            columns = list({name: None for row in rows for name in row.fields})
+        roles = self.options.roles(columns)
+        return Reader(self.options, "offset" in roles or "start" in roles)
 
 
 def _home_of(row: Row) -> Home | None:

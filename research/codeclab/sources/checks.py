@@ -75,6 +75,8 @@ class _RowChecks:
     def add(self, row: Row) -> None:
         self._rows += 1
         self._columns.update(row.fields)
+        if self._rows == self._source.rows_to_survey:
+            self._source.surveyed_columns = list(self._columns)
         if row.fault:
             self._faults += 1
             self._first_fault = self._first_fault or row
@@ -92,6 +94,8 @@ class _RowChecks:
 
     def finish(self) -> None:
         source = self._source
+        if self._rows < source.rows_to_survey:  # this spares its reader a scan of its own
+            source.surveyed_columns = list(self._columns)
         if not self._rows:
             raise self._refusal("has no rows; check the source")
         if (row := self._first_fault) and self._faults == self._rows:

@@ -13,6 +13,7 @@ from codeclab.corpus.format.records import RECORD
 from codeclab.corpus.job import finish
 from codeclab.corpus.preparation import pieces
 from codeclab.corpus.update.removed_rows import removed_among
+from codeclab.sources import text
 from tests.corpus.laws.world import revealing
 from tests.corpus.making import RATE, plain, wave
 
@@ -199,3 +200,12 @@ def test_a_corpus_of_a_view_follows_a_tighter_filter(clips, tmp_path):
     clips.path(8).unlink()
     with pytest.raises(codeclab.CodeclabError, match=r"drop 1 rows.*--prune"):
         codeclab.tokenize(first.select(range(7)), tmp_path / "out", **options)
+
+
+def test_a_fresh_run_parses_each_line_of_its_manifest_once(tmp_path, monkeypatch):
+    soundfile.write(tmp_path / "a.wav", wave(0)[:400], RATE)
+    (tmp_path / "rows.jsonl").write_text('{"audio": "a.wav"}\n' * 60)
+    parsed, parse = [], text.parse_row
+    monkeypatch.setattr(text, "parse_row", lambda *line: parsed.append(line) or parse(*line))
+    codeclab.tokenize(tmp_path / "rows.jsonl", tmp_path / "out", revealing(4000), progress=False)
+    assert 60 <= len(parsed) < 70  # a few more, to tell the manifest's kind
