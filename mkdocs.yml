@@ -57,6 +57,7 @@ nav:
       - docs/encoding.md
       - docs/corpora.md
       - docs/preparing.md
+      - docs/importing.md
       - docs/finetuning.md
       - docs/omnivoice.md
       - docs/token-batches.md

@@ -6,6 +6,7 @@ from . import testing as testing
 from . import training as training
 from . import vision as vision
 from .corpus.api import tokenize
+from .corpus.importing.api import import_codes
 from .corpus.reading.corpus import open_corpus
 from .corpus.reading.export import export
 from .errors import CodeclabError, CodeclabWarning
@@ -21,6 +22,7 @@ __all__ = [
     "Codes",
     "Tokenizer",
     "export",
+    "import_codes",
     "load",
     "open_corpus",
     "sample_speech",

@@ -32,6 +32,7 @@ def test_every_command(name, cli, tmp_path, monkeypatch):
         "prepare-data": (*jsonl, "--tokenizer_model_path", folder),
         "evaluate": ("rows.jsonl", "--metrics", "si_sdr", "--model", folder),
         "export": ("corpus", "-o", "hub"),
+        "import": ("hub", "-o", "imported"),
         "info": (folder,),
         "verify": (folder,),
         "convert": (folder, "copy"),

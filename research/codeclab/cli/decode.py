@@ -1,7 +1,9 @@
-"""Decode codes files, or folders of them, to audio.
+"""Decode codes files, folders of them, or a corpus's rows to audio.
 
 Without -o, the audio of NAME goes to NAME.wav beside it. An .npz file of qwen, mimi or nano
 names its model; other files need --model. Exits with 3 if only some files failed.
+
+For a corpus, give --rows and -o. Row 3 goes to 000003.wav in that folder.
 """
 
 import argparse
@@ -14,7 +16,18 @@ from codeclab.errors import CodeclabError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "codes", nargs="+", type=Path, metavar="CODES", help=".npz, .npy or .rvq files, or folders"
+        "codes",
+        nargs="+",
+        metavar="CODES",
+        help=".npz, .npy or .rvq files, folders of them, or one corpus",
+    )
+    parser.add_argument(
+        "--rows", metavar="ROWS", help="a corpus's rows, counted from 0: such as 0,5,10-19, or all"
+    )
+    parser.add_argument(
+        "--codes-column",
+        metavar="NAME",
+        help="with --rows, a column that add_codes made (default: audio_codes)",
     )
     parser.add_argument("-o", "--output", metavar="OUT", help="a .wav or .flac file, or a folder")
     parser.add_argument("--format", choices=("wav", "flac"), help="the audio format (default: wav)")
@@ -31,17 +44,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.rows is not None:
+        from codeclab.cli.decode_rows import decode_rows
+
+        return decode_rows(args)
+    if args.codes_column:
+        raise CodeclabError("--codes-column: applies to a corpus; give --rows too")
+    return _decode_files(args)
+
+
+def _decode_files(args: argparse.Namespace) -> int:
     from codeclab.cli.outputs import pair_with_outputs
-    from codeclab.formats import codes
+    from codeclab.formats import codes, corpus_files
     from codeclab.formats.audio import wave_file
     from codeclab.storage import files
 
     def find(folder: Path) -> list[str]:
-        return [name for name in files.find_files(folder) if name.lower().endswith(codes.SUFFIXES)]
+        names = [name for name in files.find_files(folder) if name.lower().endswith(codes.SUFFIXES)]
+        if not names and (folder / corpus_files.PLAN).is_file():
+            raise CodeclabError(f"{folder}: is a corpus; choose its rows, as in --rows 0-7 or all")
+        return names
 
-    pairs = pair_with_outputs(
-        args.codes, args.output, args.format, wave_file.SUFFIXES, find, "codes"
-    )
+    paths = list(map(Path, args.codes))
+    pairs = pair_with_outputs(paths, args.output, args.format, wave_file.SUFFIXES, find, "codes")
     if len(pairs) == 1:
         files.read_head(pairs[0][0])  # a wrong path fails before the model is fetched
 

@@ -1,6 +1,7 @@
-"""Describe a model, a codes file or a corpus."""
+"""Describe a model, a codes file, a corpus, or any other folder."""
 
 import argparse
+import collections
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import codeclab
 from codeclab.cli import common
 
 if TYPE_CHECKING:
+    from codeclab.corpus.reading.corpus import Corpus
     from codeclab.formats.provenance import Provenance
 
 
@@ -35,12 +37,27 @@ def run(args: argparse.Namespace) -> int:
     elif is_url(args.what) or (Location.of(args.what) / PLAN_FILE).is_file():
         common.print_facts(_corpus(args.what))
     else:
-        common.print_facts(_model(args.what))
+        common.print_facts(_model_or_folder(args.what))
     return common.OK
 
 
+def _model_or_folder(name: str) -> dict[str, object]:
+    try:
+        return _model(name)
+    except codeclab.CodeclabError:
+        from codeclab.cli.other_folders import describe
+
+        if facts := describe(name):
+            return facts
+        raise
+
+
 def _made_by(provenance: "Provenance") -> dict[str, object]:
+    from codeclab.corpus.format.imported import is_imported
+
+    note = {"imported": "yes: the codes were not encoded here"} if is_imported(provenance) else {}
     return {
+        **note,
         "architecture": provenance.architecture,
         "weights": f"sha256 {provenance.weights}",
         "window": provenance.window or "none",
@@ -83,6 +100,7 @@ def _codes(path: str, codebooks: int | None, layout: str | None) -> dict[str, ob
 
 def _corpus(path: str) -> dict[str, object]:
     from codeclab.cli.code_counts import code_counts
+    from codeclab.corpus.format.own_columns import CODE_COLUMNS
     from codeclab.corpus.reading.quality import count_suspect_rows
     from codeclab.evaluation.report.usage import codebook_use
 
@@ -90,12 +108,18 @@ def _corpus(path: str) -> dict[str, object]:
     failures = corpus.failures
     facts: dict[str, object] = {
         "corpus": path,
-        "shards": "{} of {}".format(*corpus.shards) + ("" if corpus.complete else ", unfinished"),
         "rows": f"{len(corpus):,}",
         "hours": f"{corpus.hours:,.3f}",
+        **_contents(corpus),
+        "shards": "{} of {}".format(*corpus.shards) + ("" if corpus.complete else ", unfinished"),
         "columns": ", ".join(corpus.columns),
         **_made_by(corpus.provenance),
         **corpus.folders[0].plan.preparation,
+        **{
+            f"column {name}": f"{count} codebooks of {maker.architecture}, sha256 {maker.weights}"
+            for name, (maker, count, _) in corpus._makers.items()
+            if name not in CODE_COLUMNS
+        },
         **{f"{kind} rows": f"{count:,}" for kind, count in count_suspect_rows(corpus).items()},
         "failures": f"{len(failures):,}",
     }
@@ -103,6 +127,41 @@ def _corpus(path: str) -> dict[str, object]:
     sizes = corpus.provenance.sizes(corpus.num_codebooks)
     for book, (share, perplexity) in enumerate(codebook_use(code_counts(corpus), sizes)):
         facts[f"codebook {book}"] = f"{share:.1%} used, perplexity {perplexity:.1f}"
+    return facts
+
+
+def _contents(corpus: "Corpus") -> dict[str, object]:
+    """What a researcher asks first: how long the clips are, who speaks, and what lacks a text."""
+    import numpy as np
+
+    from codeclab.sources.options import SourceOptions
+    from codeclab.sources.times import is_blank
+
+    if not len(corpus):
+        return {}
+    seconds = np.array(corpus.column("num_samples")) / corpus.provenance.sample_rate
+    least, low, median, high, most = np.percentile(seconds, [0, 5, 50, 95, 100])
+    facts: dict[str, object] = {
+        "clip lengths": f"{least:,.2f} to {most:,.2f} s; median {median:,.2f} s, nine in ten "
+        f"within {low:,.2f} to {high:,.2f} s",
+        "speakers": "no column names them",
+        "rows without text": f"{len(corpus):,}",
+    }
+    if column := SourceOptions().column("speaker", corpus.columns):
+        by_speaker = collections.defaultdict[str, float](float)
+        speakers = corpus.column(column)
+        for speaker, length in zip(speakers, seconds.tolist(), strict=True):
+            if not is_blank(speaker):
+                by_speaker[str(speaker)] += length
+        parts = [f"{len(by_speaker):,}"]
+        if len(by_speaker) > 1 and seconds.any():
+            share = max(by_speaker.values()) / seconds.sum()
+            parts.append(f"the largest has {share:.0%} of the audio")
+        if unnamed := sum(map(is_blank, speakers)):
+            parts.append(f"rows without one: {unnamed:,}")
+        facts["speakers"] = "; ".join(parts)
+    if "text" in corpus.columns:
+        facts["rows without text"] = f"{sum(map(is_blank, corpus.column('text'))):,}"
     return facts
 
 

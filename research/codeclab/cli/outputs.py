@@ -36,7 +36,7 @@ def pair_with_outputs(
                 f"{pipe}: is a pipe, so the output cannot go beside it; name an output with -o"
             )
         targets = [source.with_name(source.name + suffix) for source in sources.values()]
-    elif _names_a_file(output, suffixes):
+    elif names_a_file(output, suffixes):
         targets = [Path(output)]
         if len(sources) > 1:
             raise CodeclabError(
@@ -55,7 +55,7 @@ def pair_with_outputs(
     return pairs
 
 
-def _names_a_file(output: str, suffixes: Sequence[str]) -> bool:
+def names_a_file(output: str, suffixes: Sequence[str]) -> bool:
     if output.endswith(("/", os.sep)) or os.path.isdir(output):
         return False
     suffix = Path(output).suffix.lower()

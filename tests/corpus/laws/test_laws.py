@@ -3,7 +3,7 @@
 1. Every way back to a row's audio gives the samples that were encoded.
 2. A row describes itself: its id, times, text, words and levels are its own.
 3. History does not matter: any sequence of runs gives what one fresh run gives.
-4. What a view shows is what `save` and `export` give, in value and in type.
+4. What a view shows is what `save`, `export` and then `import_codes` give, in value and in type.
 5. Reading changes nothing, whatever becomes of an index.
 6. Identity follows content, and a recording lies on one side of a split.
 
@@ -141,6 +141,8 @@ class Sequence:
         spans = {(row["audio"], row.get("offset"), row["num_samples"]) for row in rows}
         assert len({row["id"] for row in rows}) == len(spans)
         self.check_way_back(corpus, rows)
+        if rows and self.world.names_files:
+            np.testing.assert_array_equal(corpus.audio(-1), revealed(rows[-1]))
 
     def check_way_back(self, speech, rows):
         is_reopened = not getattr(speech, "folders", None) or not all(
@@ -279,10 +281,25 @@ class Sequence:
     def export(self):
         """Law 4."""
         if len(self.view):
-            exported = pq.read_table(codeclab.export(self.view, self.new_place()) / "data")
+            folder = codeclab.export(self.view, self.new_place())
+            exported = pq.read_table(folder / "data")
             for found, row in zip(exported.to_pylist(), self.view, strict=True):
                 found |= {name: np.array(found[name]) for name in found if "_codes" in name}
                 assert typed(found) == typed(row)
+            self.check_imported(codeclab.import_codes(folder, self.new_place()))
+
+    def check_imported(self, imported):
+        """Laws 1, 4 and 6: export and then import gives the same corpus."""
+        view, rows = self.view, list(self.view)
+        assert typed(list(imported)) == typed(imported[:]) == typed(rows)
+        assert imported.columns == view.columns
+        assert (imported.provenance, imported.hours) == (view.provenance, view.hours)
+        assert imported.is_imported
+        assert held_out(imported) == held_out(view)
+        if self.world.names_files and self.make_transform is not scaling:
+            for number, row in enumerate(rows):
+                found = imported.audio(number, audio_root=self.folder)
+                np.testing.assert_array_equal(found, revealed(row))
 
     def second_tokenizer(self):
         """Laws 1, 2 and 6, for a corpus of a corpus, which may be cut again."""
@@ -297,6 +314,11 @@ class Sequence:
             assert held_out(second) == held_out(self.view)
             for name in {"id", "piece_offset"} & set(self.view.columns):
                 assert second.column(name) == self.view.column(name)
+            backwards = second.select(range(len(second))[::-1])
+            for row, theirs in zip(self.view.add_codes(backwards, "more"), second, strict=True):
+                assert typed(row["more"]) == typed(theirs["audio_codes"])
+                assert row["more"].provenance == second.provenance
+                assert ("more_right" in row) == self.is_stereo
 
 
 STEPS = [
@@ -311,7 +333,7 @@ STEPS = [
     Sequence.map,
     Sequence.join,
     Sequence.save,
-    Sequence.export,
+    *[Sequence.export] * 2,
     *[Sequence.second_tokenizer] * 2,
 ]
 _QUICK = 6

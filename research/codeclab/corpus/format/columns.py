@@ -3,13 +3,25 @@
 import base64
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from codeclab.corpus.format.column_types import CODES_TYPE, holds_json, is_nan
-from codeclab.corpus.format.own_columns import CODE_COLUMNS
+from codeclab.corpus.format.own_columns import CODE_COLUMNS, SAMPLES
+from codeclab.formats.provenance import Provenance
+
+# In the metadata of a field that has another tokenizer's codes; see `Corpus.add_codes`.
+_ADDED_KEY = b"codeclab.codes"
+
+
+class Maker(NamedTuple):
+    """What made a column of codes."""
+
+    provenance: Provenance
+    num_codebooks: int
+    samples_column: str = SAMPLES  # has each row's length at that model's rate
 
 
 def schema_to_text(schema: pa.Schema) -> str:
@@ -31,7 +43,22 @@ def to_json(value: Any) -> str:
 
 
 def holds_codes(field: pa.Field) -> bool:
-    return field.name in CODE_COLUMNS and field.type == CODES_TYPE
+    is_ours = field.name in CODE_COLUMNS or _ADDED_KEY in (field.metadata or ())
+    return is_ours and field.type == CODES_TYPE
+
+
+def added_field(name: str, maker: Maker) -> pa.Field:
+    """The field for another tokenizer's codes, which says what made them."""
+    stored = maker._asdict() | {"provenance": maker.provenance.to_json()}
+    return pa.field(name, CODES_TYPE, metadata={_ADDED_KEY: json.dumps(stored)})
+
+
+def maker_of(field: pa.Field, provenance: Provenance, num_codebooks: int) -> Maker:
+    """For a field that `holds_codes`, in a corpus whose own codes are as given."""
+    if _ADDED_KEY not in (field.metadata or ()):
+        return Maker(provenance, num_codebooks)
+    stored = json.loads(field.metadata[_ADDED_KEY])
+    return Maker(**stored | {"provenance": Provenance.from_json(stored["provenance"])})
 
 
 def to_table(rows: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.Table:
@@ -41,7 +68,7 @@ def to_table(rows: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.Table:
 
 def _to_arrow(values: Sequence[Any], field: pa.Field) -> pa.Array:
     if holds_codes(field):
-        return _codes_to_arrow(values)
+        return codes_to_arrow(values)
     if not pa.types.is_floating(field.type):
         values = [None if is_nan(value) else value for value in values]
     if holds_json(field):
@@ -73,7 +100,7 @@ def _from_arrow(column: pa.ChunkedArray, field: pa.Field) -> list[Any]:
     return values
 
 
-def _codes_to_arrow(clips: Sequence[np.ndarray]) -> pa.Array:
+def codes_to_arrow(clips: Sequence[np.ndarray]) -> pa.Array:
     if not clips:
         return pa.array([], CODES_TYPE)
     filled = [np.asarray(clip) for clip in clips if len(clip)] or [np.zeros((0, 1), np.int32)]

@@ -4,6 +4,7 @@ To add one, list it in `TABLE` and give it a value in `preparation/pieces.py`. A
 records which of them it has, so stored corpora go on without the new one until they are updated.
 """
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 CODES = "audio_codes"
@@ -40,3 +41,13 @@ TABLE = {
 }
 OWN_COLUMNS = tuple(TABLE)
 CODE_COLUMNS = (CODES, RIGHT_CODES)
+
+
+def free_names(names: Sequence[str]) -> dict[str, str]:
+    """New names for those of a source's columns that are called as ours are."""
+    renamed = {}
+    for name in (name for name in names if name in OWN_COLUMNS):
+        renamed[name] = f"{name}_in_source"
+        while renamed[name] in names:
+            renamed[name] += "_"
+    return renamed

@@ -298,25 +298,32 @@ class Content(NamedTuple):
 
 def serialize(plan: Plan, content: Content) -> tuple[bytes, Footer]:
     """A shard's file, and its footer."""
-    rows, records, schema, needed = content.rows, content.records, plan.schema, None
-    metadata: dict[bytes, str | bytes] = {_RECORDS_KEY: base64.b64encode(records.tobytes())}
-    if content.row_audio is not None:
-        metadata[_AUDIO_KEY] = base64.b64encode(msgspec.msgpack.encode(content.row_audio))
+    rows, schema, needed = content.rows, plan.schema, None
     if plan.changes_columns:
         needed = column_types.needed_fields(rows, plan.schema)
         schema = column_types.settled(plan.schema, [needed], "the prepared rows")
-    table = columns.to_table(rows, schema)
+    return serialize_table(plan, content, columns.to_table(rows, schema), needed)
+
+
+def serialize_table(
+    plan: Plan, content: Content, table: pa.Table, needed: pa.Schema | None = None
+) -> tuple[bytes, Footer]:
+    """As `serialize`, for rows that are a table of one chunk. `content.rows` is not read."""
+    records, schema = content.records, table.schema
+    metadata: dict[bytes, str | bytes] = {_RECORDS_KEY: base64.b64encode(records.tobytes())}
+    if content.row_audio is not None:
+        metadata[_AUDIO_KEY] = base64.b64encode(msgspec.msgpack.encode(content.row_audio))
     footer = Footer(
         settings=plan.settings_digest,
         covered=len(records) + len(content.failures),
         good_digest=digest(records["listed"].tobytes()),
-        samples=sum(row[SAMPLES] for row in rows),
+        samples=sum(table[SAMPLES].to_pylist()),
         failures=list(content.failures),
         number=content.number,
         listed_digest=content.listed_digest,
         content_id=_content_id(plan, content, table, needed),
         codes=plan.codes_digest,
-        rows=len(rows),
+        rows=len(table),
         dropped=int((records["pieces"] == 0).sum()),
         schema=schema_digest(schema),
         needed=None if needed is None else columns.schema_to_text(needed),

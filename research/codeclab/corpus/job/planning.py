@@ -47,7 +47,7 @@ def make_plan(listing: Listing, codec: CodecFacts, settings: Settings, stored: P
     # A source's own codes and their measures, as another corpus has them, are replaced.
     replaced = source.own_columns if isinstance(source, CorpusSource) else [own_columns.CODES]
     theirs = [field for field in listing.fields if field.name not in replaced]
-    renamed = _free_names([field.name for field in theirs])
+    renamed = own_columns.free_names([field.name for field in theirs])
     fields = [field.with_name(renamed.get(field.name, field.name)) for field in theirs]
     schema = pa.schema([*fields, *map(column_types.own_field, ours)])
     # As a stored plan gives it back, which for a map differs in the names of its parts.
@@ -75,16 +75,6 @@ def make_plan(listing: Listing, codec: CodecFacts, settings: Settings, stored: P
         read_with=source.options.meanings(),
         adds_times=kept.adds_times if kept else True,
     )
-
-
-def _free_names(names: list[str]) -> dict[str, str]:
-    """New names for those of a source's columns that are called as ours are."""
-    renamed = {}
-    for name in (name for name in names if name in own_columns.OWN_COLUMNS):
-        renamed[name] = f"{name}_in_source"
-        while renamed[name] in names:
-            renamed[name] += "_"
-    return renamed
 
 
 def _own_columns(listing: Listing, settings: Settings) -> list[str]:
@@ -121,7 +111,8 @@ def check_same_codes(stored: Plan, plan: Plan, folder: Location, settings: Setti
     """Refuse what no update can follow."""
     if stored.is_saved_view:
         raise CodeclabError(
-            f"{folder}: holds a saved view, which has no source; choose another output"
+            f"{folder}: holds a saved view or imported codes, and follows no source; choose "
+            "another output"
         )
     if found := stored.code_differences(plan):
         raise CodeclabError(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codeclab.corpus.format.imported import is_imported
 from codeclab.corpus.format.own_columns import OWN_COLUMNS, RIGHT_CODES, SAMPLES
 from codeclab.corpus.format.plan import Origin
 from codeclab.corpus.format.records import RowAudio
@@ -73,6 +74,20 @@ def address_columns(folder: CorpusFolder, names: Sequence[str]) -> dict[str, str
     """Those of a view's columns that say which audio a row is, each with its role."""
     roles = _column_options([folder], SourceOptions()).roles(names)
     return {roles[role]: role for role in (*_ADDRESS_ROLES, "duration") if role in roles}
+
+
+def reading_of(origin: Origin) -> dict[str, str | Sequence[str]]:
+    """Those of an origin's options that say which audio a row is. They name no place."""
+    kept = (*_COLUMNS, "time_unit", "channel", "allow")
+    return {name: value for name, value in origin["options"].items() if name in kept}
+
+
+def options_of(folder: CorpusFolder) -> SourceOptions:
+    """What gives a row of that corpus its times and its channels."""
+    channels = [origin["options"].get("channel") for origin in folder.plan.ways_to_audio]
+    is_agreed = channels and all(channel == channels[0] for channel in channels)
+    given = sources.source_options({"channel": channels[0] if is_agreed else None})
+    return _column_options([folder], given)
 
 
 def names_other_audio(role: str, stored: object, mapped: object, seconds: float) -> bool:
@@ -177,6 +192,11 @@ def _stored_audio(
         raise CodeclabError(
             "was encoded from transformed audio, which is not kept; give the source itself"
         )
+    if not record["audio"]:
+        raise CodeclabError(
+            "its codes were imported, so the audio that was encoded is not known; decode the "
+            "codes, or give the recordings themselves as the source"
+        )
     return StoredAudio(
         audio,
         finder.candidates(audio, row),
@@ -220,6 +240,7 @@ class _Finder:
     def __init__(self, folder: CorpusFolder, audio_root: str | None, wanted: set[int]) -> None:
         self._fault = "the source no longer has this row; update the corpus, or give audio_root"
         self._audio_root = audio_root
+        self._is_imported = is_imported(folder.plan.provenance)
         self._listed: list[Source] = [] if audio_root else list(folder.sources)
         self._by_path: list[Source] = list(self._listed)
         origins = folder.plan.ways_to_audio
@@ -262,6 +283,11 @@ class _Finder:
             self._fault = (
                 f"its source {path} cannot be opened; restore it, or give the folder at which the "
                 "rows' audio paths start as audio_root"
+            )
+        elif self._is_imported:
+            self._fault = (
+                "was imported from an export, which hides its folders; give the folder at which "
+                "the rows' audio paths start as audio_root"
             )
         else:
             self._fault = (

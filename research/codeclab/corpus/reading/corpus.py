@@ -7,7 +7,7 @@ import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +15,20 @@ from msgspec.structs import replace
 
 from codeclab.checks import brief, whole_number
 from codeclab.corpus.format import column_types, columns
+from codeclab.corpus.format.columns import Maker
+from codeclab.corpus.format.imported import is_imported
 from codeclab.corpus.format.layout import PLAN_FILE, present
 from codeclab.corpus.format.own_columns import (
     CODE_COLUMNS,
     CODES,
+    OWN_COLUMNS,
     RIGHT_CODES,
     SAMPLES,
 )
 from codeclab.corpus.format.records import RECORD, RowAudio
 from codeclab.corpus.format.shards import Failure, digest
-from codeclab.corpus.reading import as_source, saving, splitting, version1
+from codeclab.corpus.reading import as_source, listening, same_clips, saving, splitting, version1
+from codeclab.corpus.reading.added_codes import AddedCodes
 from codeclab.corpus.reading.folder import CorpusFolder
 from codeclab.corpus.reading.mapping import LazyRow, changes, own_copy, with_one_type
 from codeclab.display.pages import facts_html
@@ -39,11 +43,13 @@ from codeclab.storage.locations import Location, is_url
 if TYPE_CHECKING:
     import pandas
 
+    from codeclab.tokenizer import Tokenizer
+
 _MOST_COUNTED = 1 << 24
 
 
 def open_corpus(path: PathLike, *, unfinished: bool = False) -> "Corpus":
-    """Open the folder or URL that `codeclab tokenize` or `Corpus.save` wrote.
+    """Open the folder or URL that `tokenize`, `import_codes` or `Corpus.save` wrote.
 
     Args:
         path: The corpus.
@@ -106,10 +112,12 @@ class Corpus(Sequence[dict[str, Any]]):
         folders: Sequence[CorpusFolder],
         chosen: np.ndarray | None = None,
         mapped: Mapping[str, np.ndarray] | None = None,
+        added: Mapping[str, AddedCodes] | None = None,
     ) -> None:
         self.folders = list(folders)
         self._chosen = chosen  # counted through the folders; None is every row
         self._mapped = dict(mapped or {})  # object arrays, with a value for each row
+        self._added = dict(added or {})
 
     def __repr__(self) -> str:
         size = f"{len(self):,} rows" if self.complete else "unfinished"
@@ -131,10 +139,16 @@ class Corpus(Sequence[dict[str, Any]]):
         names = " + ".join(folder.location.shown for folder in self.folders)
         return names if self._chosen is None else f"a view of {names}"
 
-    @property
+    @functools.cached_property
     def provenance(self) -> Provenance:
         """The weights and settings that made the codes."""
-        return self.folders[0].plan.provenance
+        makers = [folder.plan.provenance for folder in self.folders]
+        return next(filter(is_imported, makers), makers[0])
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether any of the codes came through `import_codes`, and were not encoded here."""
+        return is_imported(self.provenance)
 
     @property
     def num_codebooks(self) -> int:
@@ -166,7 +180,8 @@ class Corpus(Sequence[dict[str, Any]]):
     def digest(self) -> str:
         """Changes whenever a row, a field, a code or the rows' order does."""
         mapped = {name: values.tolist() for name, values in self._mapped.items()}
-        stored = [folder.digest for folder in self.folders]
+        stored: list[object] = [folder.digest for folder in self.folders]
+        stored += [(name, codes.identity()) for name, codes in self._added.items()]
         return digest(ascii((stored, mapped)).encode() + self._indices().astype("<i8").tobytes())
 
     @property
@@ -249,13 +264,113 @@ class Corpus(Sequence[dict[str, Any]]):
         """
         mapped: dict[str, np.ndarray] = {}
         transcripts = {folder.text_copied_from for folder in self.folders}
+        of_codes = self._code_columns
         for place, row in self._lazy_rows():
-            for name, value in changes(row, change(row), transcripts).items():
+            for name, value in changes(row, change(row), transcripts, of_codes).items():
                 if name not in mapped:
                     mapped[name] = self._objects(name)
                 mapped[name][place] = value
         typed = {name: with_one_type(name, values, "map") for name, values in mapped.items()}
-        return Corpus(self.folders, self._indices(), self._mapped | typed)
+        return Corpus(self.folders, self._indices(), self._mapped | typed, self._added)
+
+    def add_codes(
+        self,
+        other: "Corpus",
+        column: str,
+        *,
+        on: str | None = None,
+        missing: Literal["refuse", "drop"] = "refuse",
+    ) -> "Corpus":
+        """A view with another tokenizer's codes of the same clips, as a further column.
+
+        The column's values are `Codes` with the other corpus's provenance, also after `save`, or
+        `export` and `import_codes`. `COLUMN_num_samples` has their lengths at that model's rate,
+        and for two channels, `COLUMN_right` has the right one's codes.
+
+        Args:
+            other: A corpus or view. Its rows may be in any order, and it may have more.
+            column: The new column's name.
+            on: A column that names each clip in both. By default rows are matched by their
+                recording's content, span and channels; or for imported codes, by their id, or else
+                their audio path. The two lengths must agree in every case.
+            missing: "drop" leaves out the rows that `other` lacks, which are otherwise refused.
+
+        Raises:
+            CodeclabError: If the name is taken, a row has no match, or `on` has a value twice.
+        """
+        if not isinstance(other, Corpus):
+            raise CodeclabError(f"other is {brief(other)}; give a corpus, as open_corpus gives it")
+        samples = f"{column}_num_samples"
+        sides = dict(zip((column, f"{column}_right"), CODE_COLUMNS, strict=True))
+        is_taken = not {*sides, samples}.isdisjoint([*self._names, *OWN_COLUMNS])
+        if is_taken or not (isinstance(column, str) and column):
+            raise CodeclabError(f"column is {brief(column)}; give a name that is not in use")
+
+        ours, rows = same_clips.pairs(self._to_match(), other._to_match(), on, missing)
+        maker = Maker(other.provenance, other.num_codebooks, samples)
+        added = {
+            name: AddedCodes.of(columns.added_field(name, maker), other, theirs, rows)
+            for name, theirs in sides.items()
+            if theirs in other._names
+        }
+        view, lengths = self._take(ours), {samples: other._objects(SAMPLES)[rows]}
+        return Corpus(self.folders, view._indices(), view._mapped | lengths, view._added | added)
+
+    def audio(self, index: SupportsIndex, *, audio_root: PathLike | None = None) -> np.ndarray:
+        """The samples that were encoded for a row, read again from the source.
+
+        Each call lists the source, so `evaluate` and training take the corpus itself instead.
+
+        Args:
+            index: The row.
+            audio_root: The folder at which the rows' audio paths start, if they have moved.
+
+        Returns:
+            float32 [samples] at the model's rate, with the row's span and gain. For a corpus of
+            two channels, [samples, 2].
+
+        Raises:
+            CodeclabError: If the audio is gone, has changed, or was never known.
+            IndexError: If the row does not exist.
+        """
+        source = self.select([index])._with_audio_at(audio_root)
+        rate, is_stereo = self.provenance.sample_rate, RIGHT_CODES in self._names
+        return listening.samples_of(source, 0, rate, is_stereo=is_stereo)
+
+    def show(
+        self,
+        rows: int | Iterable[SupportsIndex] = 8,
+        *,
+        model: "PathLike | Tokenizer | Sequence[PathLike | Tokenizer] | None" = None,
+        columns: Sequence[str] | None = None,
+        audio_root: PathLike | None = None,
+        max_seconds: float = 30.0,
+    ) -> listening.RowTable:
+        """A table for a notebook, with players for each row's original and decoded audio.
+
+        Where audio cannot be had, a note under the table says why. The result's `html` is the
+        table as text, which needs no other files.
+
+        Args:
+            rows: How many of the first rows, or a list of row numbers.
+            model: What decodes the codes, unless that is qwen, mimi, snac or nano. Give a list
+                after `add_codes`, whose columns each get a player too.
+            columns: The columns to show. By default the id, the speaker and the text.
+            audio_root: As for `audio`.
+            max_seconds: Of each row that a player holds, since the notebook stores that audio.
+        """
+        if not isinstance(rows, Iterable):
+            rows = range(min(whole_number("rows", rows), len(self)))
+        view = self.select(rows := list(rows))
+        shown = listening.ShownRows(
+            self._name,
+            np.arange(len(self))[np.array(rows)].tolist() if rows else [],
+            view[:],
+            {name: maker.provenance for name, maker in self._makers.items()},
+            self.provenance.sample_rate,
+            functools.partial(view._with_audio_at, audio_root),
+        )
+        return listening.show(shown, columns, model, max_seconds)
 
     def save(self, path: PathLike) -> "Corpus":
         """Write these rows as a corpus of their own, with no encoding, and open that.
@@ -263,7 +378,6 @@ class Corpus(Sequence[dict[str, Any]]):
         Raises:
             CodeclabError: If there are no rows, or the folder or URL holds other files.
         """
-        transcripts = {folder.text_copied_from for folder in self.folders}
         view = saving.SavedRows(
             self._rows_and_folders(),
             self._records(),
@@ -271,7 +385,8 @@ class Corpus(Sequence[dict[str, Any]]):
             self._stamps(),
             self.schema(),
             self.digest,
-            transcripts.pop() if len(transcripts) == 1 else None,
+            self._text_copied_from,
+            self.provenance,
         )
         saving.save([folder.plan for folder in self.folders], view, Location.of(path))
         return open_corpus(path)
@@ -282,14 +397,16 @@ class Corpus(Sequence[dict[str, Any]]):
         for name, values in self._mapped.items():
             survey.add_column(name, values.tolist())
         fields = self._stored_fields | self._joined_fields | {f.name: f for f in survey.fields()}
+        fields |= {name: codes.field for name, codes in self._added.items()}
         return pa.schema(fields[name] for name in self._names)
 
     def as_source(self, options: SourceOptions) -> Source:
         """These rows with the ways to their audio, for `evaluate`, training and `tokenize`."""
-        places = np.searchsorted(self._starts, self._indices(), "right") - 1
+        # The lengths of added codes are left out with them, since the rows may be cut again.
+        of_added = self._code_columns.difference(OWN_COLUMNS)
         view = as_source.ViewRows(
-            columns.to_rows(self._gather(self._plain_names)),
-            [self.folders[place] for place in places.tolist()],
+            columns.to_rows(self._gather([n for n in self._plain_names if n not in of_added])),
+            self._homes(),
             self._records(),
             self._row_audio(),
             self._stamps(),
@@ -348,6 +465,9 @@ class Corpus(Sequence[dict[str, Any]]):
             differences.append(f"num_codebooks {self.num_codebooks} against {other.num_codebooks}")
         if (RIGHT_CODES in self._names) != (RIGHT_CODES in other._names):
             differences.append("one channel against two")
+        for name in sorted((self._makers.keys() | other._makers.keys()).difference(CODE_COLUMNS)):
+            if self._makers.get(name) != other._makers.get(name):
+                differences.append(f"the added column {name}")
         if differences:
             raise CodeclabError(
                 f"{self._name} and {other._name}: their codes were made differently "
@@ -364,7 +484,11 @@ class Corpus(Sequence[dict[str, Any]]):
             )
             for name in self._mapped | other._mapped
         }
-        return Corpus(folders, np.concatenate([self._indices(), theirs]), mapped)
+        added = {
+            name: self._as_added(name).followed_by(other._as_added(name))
+            for name in self._added | other._added
+        }
+        return Corpus(folders, np.concatenate([self._indices(), theirs]), mapped, added)
 
     def __len__(self) -> int:
         return self._starts[-1] if self._chosen is None else len(self._chosen)
@@ -400,7 +524,46 @@ class Corpus(Sequence[dict[str, Any]]):
         row = self._names | stored
         for name, field in self._joined_fields.items():
             [row[name]] = columns.as_stored([row[name]], field)
+        row |= {name: codes.codes_of(place) for name, codes in self._added.items()}
         return row | {name: own_copy(values[place]) for name, values in self._mapped.items()}
+
+    @property
+    def _text_copied_from(self) -> str | None:
+        transcripts = {folder.text_copied_from for folder in self.folders}
+        return transcripts.pop() if len(transcripts) == 1 else None
+
+    @functools.cached_property
+    def _makers(self) -> dict[str, Maker]:
+        """What made each column of codes. The corpus's own come first."""
+        fields = self._stored_fields | {name: codes.field for name, codes in self._added.items()}
+        return {
+            name: columns.maker_of(fields[name], self.provenance, self.num_codebooks)
+            for name in dict.fromkeys([*CODE_COLUMNS, *fields])
+            if name in fields and columns.holds_codes(fields[name])
+        }
+
+    @property
+    def _code_columns(self) -> set[str]:
+        """The columns of codes, and those of their lengths."""
+        return {*self._makers, *(maker.samples_column for maker in self._makers.values())}
+
+    def _as_added(self, name: str) -> AddedCodes:
+        if name in self._added:
+            return self._added[name]
+        return AddedCodes.of(self._stored_fields[name], self, name, np.arange(len(self)))
+
+    def _to_match(self) -> same_clips.Rows:
+        options = {folder: as_source.options_of(folder) for folder in self.folders}
+        facts = self._records(), self._row_audio(), [options[home] for home in self._homes()]
+        return same_clips.Rows(self._name, self.provenance, self.columns, self.column, *facts)
+
+    def _with_audio_at(self, root: PathLike | None) -> Source:
+        return self.as_source(SourceOptions(audio_root=None if root is None else os.fspath(root)))
+
+    def _homes(self) -> list[CorpusFolder]:
+        """Each row's folder."""
+        places = np.searchsorted(self._starts, self._indices(), "right") - 1
+        return [self.folders[place] for place in places.tolist()]
 
     @functools.cached_property
     def _fields_by_folder(self) -> dict[str, list[pa.Field]]:
@@ -422,6 +585,7 @@ class Corpus(Sequence[dict[str, Any]]):
             name
             for name, (first, *others) in self._fields_by_folder.items()
             if not all(first.equals(other, check_metadata=True) for other in others)
+            and not columns.holds_codes(first)
         ]
         survey = column_types.ColumnSurvey(self._name)
         for folder in self.folders if names else ():
@@ -437,18 +601,20 @@ class Corpus(Sequence[dict[str, Any]]):
     @functools.cached_property
     def _names(self) -> dict[str, Any]:
         """Every column, as a row in which all are None."""
-        return dict.fromkeys([*(name for f in self.folders for name in f.names), *self._mapped])
+        stored = (name for folder in self.folders for name in folder.names)
+        return dict.fromkeys([*stored, *self._added, *self._mapped])
 
     @property
     def _plain_names(self) -> list[str]:
-        return [name for name in self._names if name not in CODE_COLUMNS]
+        return [name for name in self._names if name not in self._makers]
 
     def _indices(self) -> np.ndarray:
         return np.arange(len(self)) if self._chosen is None else self._chosen
 
     def _take(self, places: np.ndarray) -> "Corpus":
         mapped = {name: values[places] for name, values in self._mapped.items()}
-        return Corpus(self.folders, self._indices()[places], mapped)
+        added = {name: codes.take(places) for name, codes in self._added.items()}
+        return Corpus(self.folders, self._indices()[places], mapped, added)
 
     def _by_folder(self) -> Iterator[tuple[CorpusFolder, np.ndarray, np.ndarray]]:
         """Each folder, which of our rows it holds, and their numbers in it."""
@@ -493,6 +659,8 @@ class Corpus(Sequence[dict[str, Any]]):
                     values[name] = columns.as_stored(values[name], self._joined_fields[name])
                 for name in values.keys() & self._mapped.keys():
                     values[name] = list(map(own_copy, self._mapped[name][inside[places]]))
+                for name in values.keys() & self._added.keys():
+                    values[name] = self._added[name].take(inside[places]).values()
                 yield inside[places], values
 
     def _lazy_rows(self) -> Iterator[tuple[int, LazyRow]]:

@@ -1,5 +1,6 @@
 """Named splits as a data set that `datasets.load_dataset` opens, with its card."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from codeclab.checks import brief
-from codeclab.corpus.format import column_types, columns, own_columns
+from codeclab.corpus.format import column_types, columns, export_footer, own_columns
+from codeclab.corpus.format.imported import is_imported
 from codeclab.corpus.format.shards import StoredRow, to_parquet
-from codeclab.corpus.reading import paths
+from codeclab.corpus.reading import as_source, paths, saving
 from codeclab.corpus.reading.corpus import Corpus
 from codeclab.display import pages
+from codeclab.display.escaping import markdown_text
 from codeclab.errors import CodeclabError
 from codeclab.storage.files import PathLike, atomic_path, check_local
 from codeclab.tokenizer.codes_files import ALIASES
@@ -47,15 +50,19 @@ def export(
     first, *others = splits.values()
     whole = sum(others, first)
     stored = [field for field in whole.schema() if field.name != own_columns.LATENT_PATH]
-    theirs = [field.name for field in stored if field.name not in own_columns.OWN_COLUMNS]
+    theirs = [field.name for field in stored if not _is_ours(field)]
     hiders = paths.hiders(theirs, whole.column)
     exported = {field.name: _exported(whole, field, hiders.get(field.name)) for field in stored}
     schema = pa.schema(column.field for column in exported.values())
+    description = _description(whole, schema)
     with atomic_path(folder) as partial:
         (partial / "data").mkdir(parents=True)
         for name, split in splits.items():
+            identities = iter(export_footer.identities(split._records(), split._row_audio()))
             for number, rows in enumerate(_files(split, exported)):
-                data = to_parquet(columns.to_table(rows, schema), {})
+                table = columns.to_table(rows, schema)
+                known = list(itertools.islice(identities, len(rows)))
+                data = to_parquet(table, export_footer.to_metadata(description, name, table, known))
                 (partial / "data" / f"{name}-{number:05}.parquet").write_bytes(data)
         (partial / "README.md").write_text(_card(splits, whole, schema, model), encoding="utf-8")
     return folder
@@ -76,6 +83,25 @@ def _check(splits: Mapping[str, Corpus], folder: Path) -> None:
         raise CodeclabError(f"{folder}: is not empty; export to a new folder")
 
 
+def _is_ours(field: pa.Field) -> bool:
+    return field.name in own_columns.OWN_COLUMNS or columns.holds_codes(field)
+
+
+def _description(whole: Corpus, schema: pa.Schema) -> export_footer.Description:
+    plans = [folder.plan for folder in whole.folders]
+    readings = [as_source.reading_of(origin) for plan in plans for origin in plan.ways_to_audio]
+    return export_footer.Description(
+        provenance=whole.provenance.to_json(),
+        num_codebooks=whole.num_codebooks,
+        preparation=saving.preparation_of(plans),
+        columns=schema.names,
+        own_columns=[n for n in schema.names if any(n in plan.own_columns for plan in plans)],
+        text_column=saving.text_column_of(plans, schema),
+        text_copied_from=whole._text_copied_from,
+        readings=list({ascii(reading): reading for reading in readings}.values()),
+    )
+
+
 class _Column(NamedTuple):
     field: pa.Field
     convert: Callable[[object], object] | None = None
@@ -83,7 +109,7 @@ class _Column(NamedTuple):
 
 def _exported(corpus: Corpus, field: pa.Field, hide: Callable[[object], object] | None) -> _Column:
     """A column's type in the export, and what gives each of its values there."""
-    if field.name in own_columns.OWN_COLUMNS:
+    if _is_ours(field):
         return _Column(field)
     # `datasets` has no type for these two.
     if pa.types.is_map(field.type):
@@ -126,12 +152,21 @@ def _files(split: Corpus, exported: Mapping[str, _Column]) -> Iterator[list[Stor
 
 def _card(splits: Mapping[str, Corpus], whole: Corpus, schema: pa.Schema, model: str | None) -> str:
     made_by = whole.provenance
-    preparations: Sequence[object] = [folder.plan.preparation for folder in whole.folders]
+    preparations: Sequence[object] = [
+        plan.preparation | ({"imported": True} if is_imported(plan.provenance) else {})
+        for plan in (folder.plan for folder in whole.folders)
+    ]
+    meanings = dict(_MEANINGS)
+    for name, (maker, count, samples) in whole._makers.items():
+        if name not in _MEANINGS:
+            model_name = markdown_text(f"{maker.architecture} (digest {maker.weights})")
+            meanings[name] = f"the clip's codes under {model_name}, [frames, {count}]"
+            meanings[samples] = "the audio's length at that model's rate"
     described = [
         (
             field.name,
             "JSON text" if column_types.holds_json(field) else _type_name(field),
-            _MEANINGS.get(field.name, "from the source"),
+            meanings.get(field.name, "from the source"),
         )
         for field in schema
     ]

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from codeclab.corpus.format import columns, index
-from codeclab.corpus.format.own_columns import SAMPLES
 from codeclab.corpus.format.plan import Plan
 from codeclab.corpus.format.records import RECORD, RowAudio
 from codeclab.corpus.format.shards import (
@@ -36,7 +35,7 @@ class _Contents(NamedTuple):
     shards: list[Shard]
     starts: list[int]  # of each shard's rows, and then their total
     stored_as: dict[str, str]  # the column behind each name that a row has
-    code_columns: list[str]
+    code_columns: dict[str, columns.Maker]
 
 
 class CorpusFolder:
@@ -68,7 +67,10 @@ class CorpusFolder:
         stored_as = {name: name for name in schema.names}
         if plan.text_column:
             stored_as.setdefault("text", plan.text_column)
-        code_columns = [field.name for field in schema if columns.holds_codes(field)]
+        code_columns = {
+            field.name: columns.maker_of(field, plan.provenance, plan.num_codebooks)
+            for field in filter(columns.holds_codes, schema)
+        }
         return _Contents(plan, schema, shards, starts, stored_as, code_columns)
 
     @property
@@ -123,15 +125,16 @@ class CorpusFolder:
         return self._finished(index.index_of(shards[place]).row(number - starts[place]))
 
     def _finished(self, stored: StoredRow) -> StoredRow:
-        plan, _, _, _, stored_as, code_columns = self._contents
+        *_, stored_as, code_columns = self._contents
         row = {name: stored.get(column) for name, column in stored_as.items()}
-        for name in code_columns:
-            row[name] = Codes(self._shaped(stored[name]), plan.provenance, stored[SAMPLES])
+        for name, (provenance, _, samples) in code_columns.items():
+            row[name] = Codes(self._shaped(name, stored[name]), provenance, stored.get(samples))
         return row
 
-    def _shaped(self, codes: np.ndarray) -> np.ndarray:
+    def _shaped(self, column: str, codes: np.ndarray) -> np.ndarray:
         """A row of no frames does not show how many codebooks it has."""
-        return codes if len(codes) else np.zeros((0, self.plan.num_codebooks), np.int32)
+        codebooks = self._contents.code_columns[column].num_codebooks
+        return codes if len(codes) else np.zeros((0, codebooks), np.int32)
 
     def rows(self, numbers: np.ndarray) -> Iterator[StoredRow]:
         """Rows in rising order, shard by shard, which needs no index."""
@@ -158,7 +161,7 @@ class CorpusFolder:
             for name in (name for name in names if stored_as.get(name) in read):
                 values[name] = [read[stored_as[name]][position] for position in positions.tolist()]
                 if name in self._contents.code_columns:
-                    values[name] = list(map(self._shaped, values[name]))
+                    values[name] = [self._shaped(name, codes) for codes in values[name]]
             yield places, values
 
     def records(self, numbers: np.ndarray) -> np.ndarray:

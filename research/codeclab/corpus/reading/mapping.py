@@ -1,14 +1,14 @@
 """The rows that `filter` and `map` give to a user's function, and what that function changed."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from codeclab.checks import brief
 from codeclab.corpus.format import column_types, columns
-from codeclab.corpus.format.own_columns import CODE_COLUMNS, OWN_COLUMNS
+from codeclab.corpus.format.own_columns import OWN_COLUMNS
 from codeclab.errors import CodeclabError
 from codeclab.formats.arrays import plain
 
@@ -26,7 +26,7 @@ class LazyRow(MutableMapping[str, Any]):
         self.given: dict[str, Any] = {}  # what the function has seen or set
 
     def stored(self, name: str) -> Any:
-        if name in CODE_COLUMNS and name in self._names and name not in self._fields:
+        if name in self._names and name not in self._fields:
             self._fields[name] = self._whole()[name]
         return self._fields[name]
 
@@ -34,8 +34,8 @@ class LazyRow(MutableMapping[str, Any]):
         """Whether the function gives back what it was given, unedited."""
         if name not in self._names or name not in self.given or value is not self.given[name]:
             return False
-        if name in CODE_COLUMNS:
-            return np.array_equal(value, self.stored(name))  # type: ignore[arg-type]
+        if isinstance(value, np.ndarray):
+            return np.array_equal(value, self.stored(name))
         # By their text, since True equals 1 and NaN equals nothing.
         return value is self.stored(name) or repr(value) == repr(self.stored(name))
 
@@ -65,15 +65,20 @@ class LazyRow(MutableMapping[str, Any]):
         return {**self, **other}
 
 
-def changes(row: LazyRow, values: object, transcripts: set[str | None]) -> dict[str, object]:
-    """What a function of `map` has changed. `transcripts` are the columns that `text` repeats."""
+def changes(
+    row: LazyRow, values: object, transcripts: set[str | None], of_codes: Collection[str]
+) -> dict[str, object]:
+    """What a function of `map` has changed.
+
+    `transcripts` are the columns that `text` repeats. Those `of_codes` cannot be changed.
+    """
     if not isinstance(values, Mapping):
         raise CodeclabError(f"map: the function gave {brief(values)}; return a dict")
     changed = {}
     for name, value in (row.given if values is row else values).items():
         if row.is_unchanged(name, value):
             continue
-        if name in OWN_COLUMNS or not isinstance(name, str):
+        if name in OWN_COLUMNS or name in of_codes or not isinstance(name, str):
             raise CodeclabError(
                 f"map: cannot set {brief(name)} to {brief(value)}; give text, numbers, lists or "
                 "dicts, for columns other than the codes and their measures"

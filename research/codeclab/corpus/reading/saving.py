@@ -14,6 +14,7 @@ from codeclab.corpus.format.plan import FORMAT_VERSION, Plan, shard_rows_for
 from codeclab.corpus.format.records import STAMP, RowAudio
 from codeclab.corpus.format.shards import StoredRow
 from codeclab.errors import CodeclabError
+from codeclab.formats.provenance import Provenance
 from codeclab.storage.locations import Location
 
 
@@ -27,6 +28,7 @@ class SavedRows(NamedTuple):
     schema: pa.Schema
     digest: str
     text_copied_from: str | None
+    provenance: Provenance
 
 
 def save(plans: Sequence[Plan], view: SavedRows, folder: Location) -> None:
@@ -61,24 +63,35 @@ def save(plans: Sequence[Plan], view: SavedRows, folder: Location) -> None:
         latents.write_manifest(plan, folder)
 
 
-def _plan_for(plans: Sequence[Plan], view: SavedRows) -> Plan:
-    schema, rows, digest = view.schema, len(view.records), view.digest
-    first, shard_rows = plans[0], shard_rows_for(rows)
-    has_latents = first.latents and all(plan.latents == first.latents for plan in plans)
-    preparation = {
+def preparation_of(plans: Sequence[Plan]) -> dict[str, object]:
+    """Of rows that come from those corpora."""
+    return {
         name: value if all(plan.preparation.get(name) == value for plan in plans) else "mixed"
         for some in plans
         for name, value in some.preparation.items()
     }
+
+
+def text_column_of(plans: Sequence[Plan], schema: pa.Schema) -> str | None:
+    """Of rows that come from those corpora, and are stored in `schema`."""
+    # A source may have a column `text` beside the one that was named as its transcripts.
+    named = plans[0].text_column
+    has_two = all(plan.text_column == named and "text" in plan.schema.names for plan in plans)
+    column = named if has_two else "text"
+    return column if column in schema.names else None
+
+
+def _plan_for(plans: Sequence[Plan], view: SavedRows) -> Plan:
+    schema, rows, digest = view.schema, len(view.records), view.digest
+    first, shard_rows = plans[0], shard_rows_for(rows)
+    has_latents = first.latents and all(plan.latents == first.latents for plan in plans)
     schema = pa.schema(field for field in schema if has_latents or field.name != LATENT_PATH)
     origins = {ascii(origin): origin for plan in plans for origin in plan.ways_to_audio}
-    # A source may have a column `text` beside the one that was named as its transcripts.
-    has_two = all(p.text_column == first.text_column and "text" in p.schema.names for p in plans)
-    text_column = first.text_column if has_two else "text"
     return dataclasses.replace(
         first,
+        provenance=view.provenance,
         latents=first.latents if has_latents else None,
-        text_column=text_column if text_column in schema.names else None,
+        text_column=text_column_of(plans, schema),
         text_copied_from=view.text_copied_from,
         rows=rows,
         shard_rows=shard_rows,
@@ -88,7 +101,7 @@ def _plan_for(plans: Sequence[Plan], view: SavedRows) -> Plan:
         format_version=FORMAT_VERSION,
         first_version=min(plan.first_version for plan in plans),
         moving=False,
-        preparation=preparation,
+        preparation=preparation_of(plans),
         origins=list(origins.values()),
         is_saved_view=True,
     )

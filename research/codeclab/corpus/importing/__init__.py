@@ -1,0 +1,1 @@
+"""Making a corpus of codes that exist already."""
