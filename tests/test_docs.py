@@ -10,6 +10,8 @@ block may have marks after its language:
     file=NAME   It is saved under that name.
     from=PATH   It is a part of that file of the repository.
     output      The block before it prints these lines, apart from numbers, spacing and `...`.
+
+The pages of recipes run in `tests/recipes/`, which also checks what each recipe makes.
 """
 
 import contextlib
@@ -38,6 +40,7 @@ from tests.evaluation.helpers import Digits
 
 PAGES = [support.ROOT / name for name in ("README.md", "notebooks/README.md")]
 PAGES += sorted(support.ROOT.glob("docs/**/*.md"))
+RECIPE_PAGES = ("finetuning", "speaking-model")
 LAST_MANUAL = support.FIXTURES / "last-manual"
 BLOCK = re.compile(r"^```(\w+) ?(.*)\n((?s:.*?))^```", re.MULTILINE)
 FILE_COMMANDS = ("cat", "cp", "echo", "head", "ls", "mkdir", "mv", "printf", "rm")
@@ -100,6 +103,7 @@ def is_missing(modules):
 
 
 def run_page(text, name, cli):
+    """Returns the variables of its Python blocks."""
     names = {}
     printed = None  # by the last block, if that ran
     for language, words, block in BLOCK.findall(text):
@@ -118,6 +122,7 @@ def run_page(text, name, cli):
         elif language == "sh":
             printed = run_shell(block, cli, parse_only=skipped)
             printed = None if skipped else printed
+    return names
 
 
 def skip_without_extras(page):
@@ -151,7 +156,9 @@ def desk(tmp_path, monkeypatch):
 @pytest.mark.quick_compiles
 @pytest.mark.usefixtures("desk")
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.stem
+    "page",
+    [p for p in PAGES if BLOCK.search(p.read_text("utf-8")) and p.stem not in RECIPE_PAGES],
+    ids=lambda p: p.stem,
 )
 def test_a_page_runs(page, cli):
     skip_without_extras(page)

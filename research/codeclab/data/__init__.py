@@ -4,6 +4,8 @@ Importing this starts no JAX back end.
 """
 
 from codeclab.data.collate import collate_fn
+from codeclab.data.cosyvoice import write_cosyvoice
+from codeclab.data.csm import CsmCollator, csm_accept_codes
 from codeclab.data.datasets import CodesDataset, TTSDataset
 from codeclab.data.frames import Dropped, FrameReader, IdStream
 from codeclab.data.packed import PackedLoader, packed_loader
@@ -13,6 +15,7 @@ from codeclab.data.vocabulary import Vocabulary
 
 __all__ = [
     "CodesDataset",
+    "CsmCollator",
     "Dropped",
     "FrameReader",
     "IdStream",
@@ -22,10 +25,12 @@ __all__ = [
     "Vocabulary",
     "build_dataloader",
     "collate_fn",
+    "csm_accept_codes",
     "delay",
     "drop_repeats",
     "flatten_codes",
     "packed_loader",
     "undelay",
     "unflatten_codes",
+    "write_cosyvoice",
 ]
