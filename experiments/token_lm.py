@@ -29,6 +29,7 @@ from numpy.typing import ArrayLike
 
 import codeclab
 from codeclab import evaluation, training
+from codeclab.corpus.reading.corpus import Corpus
 from codeclab.data import delay, packed_loader, undelay
 
 LOOP = training.LoopConfig(
@@ -249,12 +250,22 @@ def speak(model: TokenLM, form: Format, tok: codeclab.Tokenizer, text: str) -> I
             yield stream.push(frame[:, : config.heard_codebooks])
 
 
-def save_speech(folder: Path, texts: list[str], waves: Iterable[np.ndarray], rate: int) -> None:
+def save_speech(folder: Path, clips: Corpus, waves: Iterable[np.ndarray], rate: int) -> None:
+    """A file for each clip, named by its id, and a list of their texts."""
     folder.mkdir(exist_ok=True)
     with (folder / "metadata.jsonl").open("w") as listing:
-        for i, (text, wave) in enumerate(zip(texts, waves, strict=True)):
-            soundfile.write(folder / f"{i}.wav", wave, rate)
-            print(json.dumps({"file_name": f"{i}.wav", "text": text}), file=listing)
+        for name, text, wave in zip(clips.column("id"), clips.column("text"), waves, strict=True):
+            soundfile.write(folder / f"{name}.wav", wave, rate)
+            print(json.dumps({"file_name": f"{name}.wav", "text": text}), file=listing)
+
+
+def word_error_rate(folder: Path, clips: Corpus, asr: str) -> float:
+    """Of what `save_speech` wrote. With the real clips as the source, silence counts as wrong."""
+    system = evaluation.Decoded(folder, holds="clips")
+    # A sentence that was spoken anew has no lag against its clip that could be removed.
+    report = evaluation.evaluate(clips, system, metrics="wer", asr=asr, align=False)
+    wer = report.results[-1].scores["wer"].mean
+    return np.nan if wer is None else wer
 
 
 def run(config: Config, run: training.Run) -> dict[str, float]:
@@ -262,6 +273,7 @@ def run(config: Config, run: training.Run) -> dict[str, float]:
     folder = config.codes or run.folder / "codes"
     codeclab.tokenize(config.data, folder, tok, num_codebooks=config.codebooks)
     train, held_out = codeclab.open_corpus(folder).split(config.held_out)
+    held_out = held_out.map(lambda row: {"id": f"held-out-{row['source_row']}"})
     texts = held_out.column("text")
     form = Format(config, train.column("text"), tok.codebook_size)
     model = TokenLM(config, UNKNOWN + 1 + len(form.text_ids), code_features(tok, config.codebooks))
@@ -293,10 +305,7 @@ def run(config: Config, run: training.Run) -> dict[str, float]:
         "codec": (tok.decode(codes, progress=False) for codes in real_codes),
     }
     for name, waves in heard.items():
-        save_speech(run.folder / name, texts, waves, tok.sample_rate)
+        save_speech(run.folder / name, held_out, waves, tok.sample_rate)
         if config.asr:
-            as_it_is = {name: lambda wave, rate: wave}
-            report = evaluation.evaluate(run.folder / name, as_it_is, metrics="wer", asr=config.asr)
-            wer = report.results[-1].scores["wer"].mean
-            result[f"{name}_wer"] = np.nan if wer is None else wer
+            result[f"{name}_wer"] = word_error_rate(run.folder / name, held_out, config.asr)
     return result

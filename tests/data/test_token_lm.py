@@ -13,6 +13,7 @@ import codeclab
 from codeclab import training
 from codeclab.data import packed_loader
 from experiments import token_lm
+from tests.evaluation.helpers import Digits
 
 pytestmark = pytest.mark.quick_compiles
 
@@ -99,9 +100,31 @@ def test_cached_sampling_gives_what_one_pass_over_its_result_predicts(text):
     np.testing.assert_array_equal(likeliest[is_code], sequence["labels"][:whole][is_code])
 
 
+@pytest.mark.slow
+def test_a_silent_sentence_counts_as_wrong_and_a_long_one_is_heard_whole(tmp_path):
+    def asr(wave, rate):
+        """It hears a word in each second of sound."""
+        return " ".join(["word"] * round(np.count_nonzero(wave) / rate))
+
+    def seconds(count):
+        return np.random.default_rng(count).uniform(0.1, 0.2, count * 16000) * np.resize(
+            [1, -1], count * 16000
+        )
+
+    rows = []
+    for number, text in enumerate(["word word word", "word"]):
+        soundfile.write(tmp_path / f"{number}.wav", seconds(number + 1), 16000)
+        rows.append({"audio": str(tmp_path / f"{number}.wav"), "text": text, "id": f"x{number}"})
+    clips = codeclab.tokenize(rows, tmp_path / "codes", Digits(num_codebooks=1))
+    clips = clips.map(lambda row: {"id": f"held-out-{row['source_row']}"})
+    token_lm.save_speech(tmp_path / "spoken", clips, [seconds(3), np.zeros(8000)], 16000)
+    assert token_lm.word_error_rate(tmp_path / "spoken", clips, asr) == 1 / 4
+
+
 @pytest.mark.exhaustive
 def test_the_quick_setting_learns_and_ends_in_audio(tmp_path):
     run = training.run(token_lm.__file__, {"devices": "1"}, out=tmp_path, quick=True)
     assert run.metrics[-1]["loss"] < run.metrics[0]["loss"]
     assert [row["step"] for row in run.validation] == [0, 6]
-    assert soundfile.read(tmp_path / "spoken/0.wav")[0].any()
+    [spoken] = tmp_path.glob("spoken/*.wav")
+    assert soundfile.read(spoken)[0].any()
