@@ -58,6 +58,7 @@ nav:
       - docs/corpora.md
       - docs/preparing.md
       - docs/importing.md
+      - docs/speaking-model.md
       - docs/finetuning.md
       - docs/omnivoice.md
       - docs/token-batches.md
