@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,24 +9,11 @@ import numpy as np
 from flax import nnx
 
 from codeclab.layers.linear import Linear, Precision, einsum
+from codeclab.layers.pooled_attention import attend_in_pool
+from codeclab.layers.softmax import KVCache, RunningSoftmax, Timeline, masked_scores
 
 BLOCK = 512  # keys scored at a time; XLA gives smaller products to a single CPU thread
 ACCELERATOR_BLOCK = 1024  # all of the small ring that short clips use
-
-
-class KVCache(NamedTuple):
-    """The latest keys and values of each row, in a ring: [B, H, slots, D] each."""
-
-    keys: jax.Array
-    values: jax.Array
-
-
-class Timeline(NamedTuple):
-    """Where a chunk stands. All layers share it."""
-
-    head: jax.Array  # the ring slot for the chunk's first position
-    reach: jax.Array  # [B, T]: how many earlier positions each one sees
-    turn: tuple[jax.Array, jax.Array]  # the rotary cosines and sines, [B, 1, T, D / 2] each
 
 
 def rotary_angles(position: jax.Array, width: int, base: float) -> jax.Array:
@@ -50,49 +36,6 @@ def rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
     return jnp.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
 
 
-def _scores(
-    query: jax.Array, block: KVCache, age: jax.Array, reach: jax.Array, precision: Precision
-) -> tuple[jax.Array, jax.Array]:
-    """Each head's scores and values. `age` [T, keys] is how long before each query a key came."""
-    keys, values = (jnp.repeat(x, query.shape[1] // x.shape[1], axis=1) for x in block)
-    visible = (age >= 0) & (age <= reach[:, None, :, None])
-    return jnp.where(visible, einsum("bhtd,bhsd->bhts", query, keys, precision), -jnp.inf), values
-
-
-class _Softmax(NamedTuple):
-    """A softmax-weighted sum that takes its keys a block at a time."""
-
-    peak: jax.Array
-    total: jax.Array
-    weighted: jax.Array
-
-    @classmethod
-    def empty(cls, query: jax.Array) -> "_Softmax":
-        column = jnp.zeros_like(query[..., :1])
-        return cls(column + jnp.finfo(jnp.float32).min, column, jnp.zeros_like(query))
-
-    def add(
-        self,
-        query: jax.Array,
-        block: KVCache,
-        age: jax.Array,
-        reach: jax.Array,
-        precision: Precision,
-    ) -> "_Softmax":
-        scores, values = _scores(query, block, age, reach, precision)
-        peak = jax.lax.stop_gradient(jnp.maximum(self.peak, scores.max(-1, keepdims=True)))
-        weights = jnp.exp(scores - peak)
-        fade = jnp.exp(self.peak - peak)
-        return _Softmax(
-            peak,
-            self.total * fade + weights.sum(-1, keepdims=True),
-            self.weighted * fade + einsum("bhts,bhsd->bhtd", weights, values, precision),
-        )
-
-    def result(self) -> jax.Array:
-        return self.weighted / self.total
-
-
 def _attend_to_recent(
     kv_cache: KVCache, chunk: KVCache, query: jax.Array, at: Timeline, precision: Precision
 ) -> tuple[KVCache, jax.Array]:
@@ -105,14 +48,14 @@ def _attend_to_recent(
         lambda ring, new: ring.at[:, :, written].set(new, unique_indices=True), kv_cache, chunk
     )
 
-    def visit(index: jax.Array, softmax: _Softmax) -> _Softmax:
+    def visit(index: jax.Array, softmax: RunningSoftmax) -> RunningSoftmax:
         key_time = length - (index + 1) * BLOCK + jnp.arange(BLOCK)
         held = (at.head + key_time) % slots
         block = KVCache(*(x.at[:, :, held].get(mode="promise_in_bounds") for x in kv_cache))
         return softmax.add(query, block, time[:, None] - key_time, at.reach, precision)
 
     blocks = -((length + (at.reach - time).max()) // -BLOCK)
-    return kv_cache, jax.lax.fori_loop(0, blocks, visit, _Softmax.empty(query)).result()
+    return kv_cache, jax.lax.fori_loop(0, blocks, visit, RunningSoftmax.empty(query)).result()
 
 
 def _attend_to_ring(
@@ -133,7 +76,7 @@ def _attend_to_ring(
     def age(slot: jax.Array) -> jax.Array:
         return jnp.arange(length)[:, None] - (length - 1 - (newest - slot) % slots)
 
-    def visit(index: jax.Array, softmax: _Softmax) -> _Softmax:
+    def visit(index: jax.Array, softmax: RunningSoftmax) -> RunningSoftmax:
         start = jnp.minimum(index * size, slots - size)
         block = KVCache(*(jax.lax.dynamic_slice_in_dim(x, start, size, 2) for x in kv_cache))
         slot = start + jnp.arange(size)
@@ -141,9 +84,9 @@ def _attend_to_ring(
         return softmax.add(query, block, jnp.where(unseen, age(slot), -1), at.reach, precision)
 
     if blocks == 1:  # XLA makes one kernel of a plain softmax
-        scores, values = _scores(query, kv_cache, age(jnp.arange(slots)), at.reach, precision)
+        scores, values = masked_scores(query, kv_cache, age(jnp.arange(slots)), at.reach, precision)
         return kv_cache, einsum("bhts,bhsd->bhtd", jax.nn.softmax(scores), values, precision)
-    return kv_cache, jax.lax.fori_loop(0, blocks, visit, _Softmax.empty(query)).result()
+    return kv_cache, jax.lax.fori_loop(0, blocks, visit, RunningSoftmax.empty(query)).result()
 
 
 def _write_slices(ring: jax.Array, new: jax.Array, head: jax.Array) -> jax.Array:
@@ -210,7 +153,9 @@ class Attention(nnx.Module):
         chunk = KVCache(rotate(keys, *at.turn), values)
         if kv_cache is None:
             age = jnp.arange(length)[:, None] - jnp.arange(length)
-            y = _Softmax.empty(query).add(query, chunk, age, at.reach, self.precision).result()
+            y = RunningSoftmax.empty(query).add(query, chunk, age, at.reach, self.precision).result()
+        elif at.streams is not None:
+            kv_cache, y = attend_in_pool(kv_cache, chunk, query, at, self.precision)
         else:
             recent = functools.partial(_attend_to_recent, precision=self.precision)
             ring = functools.partial(_attend_to_ring, precision=self.precision)

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +70,7 @@ class Conv(KernelLayer):
         span = x.length - self.context
         width, inputs, _ = kernel.shape
         if width == 1 and self.stride == 1:
-            y = matmul(x.values, kernel[0], self.precision)
+            y = self._multiply(x.values)
         elif inputs == 1 and self.stride == 1:
             # One input to a channel: as scaled copies it fuses with the next activation.
             values = x.masked()
@@ -86,6 +86,9 @@ class Conv(KernelLayer):
             )
         live = jax.lax.slice_in_dim(x.live, self.left, self.left + span, self.stride, axis=1)
         return Signal(y + self.bias[...], live)
+
+    def _multiply(self, values: jax.Array) -> jax.Array:
+        return matmul(values, self.kernel[...][0], self.precision)
 
     def _convolve(
         self, values: jax.Array, kernel: jax.Array, precision: Precision | None = None
@@ -152,17 +155,19 @@ class Upsample(KernelLayer):
         self.bias = nnx.Param(jnp.zeros(outputs, jnp.float32))
 
     def __call__(self, x: Signal) -> Signal:
-        taps, inputs, factor, outputs = self.kernel.shape
+        taps, _, factor, outputs = self.kernel.shape
         span = x.length - self.context
         values = x.masked()
         recent = jnp.concatenate([values[:, self.context - i :][:, :span] for i in range(taps)], -1)
-        kernel = self.kernel[...].reshape(taps * inputs, factor * outputs)
-        y = matmul(recent, kernel, self.precision).reshape(len(values), -1, outputs)
+        y = self._multiply(recent).reshape(len(values), -1, outputs)
         fine = jnp.repeat(x.live, factor, axis=1)[:, int(self.left * factor) :]
         live = fine[:, : span * factor]
         if self.centred and factor % 2:  # the two crops are one longer than the overlap
             live &= fine[:, 1 : span * factor + 1]
         return Signal(y + self.bias[...], live)
+
+    def _multiply(self, recent: jax.Array) -> jax.Array:
+        return matmul(recent, self.kernel[...].reshape(recent.shape[-1], -1), self.precision)
 
 
 class DepthwiseUpsample(nnx.Module):
@@ -181,7 +186,23 @@ class DepthwiseUpsample(nnx.Module):
         return Signal(jax.lax.collapse(y, 1, 3), jnp.repeat(x.live[:, 1:], len(own), axis=1))
 
 
-Chain = Iterable[Conv | Upsample]
+class Reads(Protocol):
+    """How far a layer reads around each output, as `Conv` and `Upsample` say."""
+
+    @property
+    def inputs(self) -> int: ...
+
+    @property
+    def context(self) -> int: ...
+
+    @property
+    def left(self) -> int | Fraction: ...
+
+    @property
+    def stride(self) -> int | Fraction: ...
+
+
+Chain = Iterable[Reads]
 
 
 def add_skip(x: Signal, y: Signal, left: int) -> Signal:
@@ -219,7 +240,7 @@ class ConvGroup(NamedTuple):
     """
 
     apply: Callable[[Signal], Signal]
-    convs: Sequence[Conv | Upsample]
+    convs: Sequence[Reads]
     tile: int | None = None
 
     @property

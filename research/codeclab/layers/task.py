@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from typing import Any, Protocol, runtime_checkable
 
 import jax
@@ -41,6 +42,28 @@ class LongClip(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
+class LiveForm:
+    """A task for live streams, where a row holds one clip and a chunk may be a single frame.
+
+    Attributes:
+        init: `init(module, rows, frames)` gives the state before any input, as `init_state` does.
+        step: As a task's. Its outputs come `delay` frames late.
+        delay: In frames. A decoder's may end at any sample.
+        lead: Dead input positions before a clip, fewer than a block's. They shift the chunks, so
+            that one ends just where the look-ahead of a frame does.
+        pads_with_audio: The zeros that complete a clip's last block are live.
+        overlap: Frames of earlier input that the step gets again, before each chunk.
+    """
+
+    init: Callable[..., State]
+    step: Callable[..., tuple[State, Outputs]]
+    delay: Fraction = Fraction(0)
+    lead: int = 0
+    pads_with_audio: bool = False
+    overlap: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
 class Task:
     """A pure step over rows of whole frames, and the layout that it needs.
 
@@ -65,6 +88,8 @@ class Task:
             each get a row, each with the frames of its outputs to keep.
         block: On a tape, each clip starts at a multiple of this many frames and has a multiple of
             them, as attention in fixed blocks needs. It must divide `sizes` and `margin`.
+        live: A quicker way to run the same layers for live streams. Without it, a stream calls
+            `step` with its state, or computes the margins again for each chunk.
     """
 
     step: Callable[..., tuple[State, Outputs]]
@@ -79,6 +104,25 @@ class Task:
     whole: bool = False
     windows: Callable[[LongClip], Iterable[tuple[np.ndarray, slice]]] | None = None
     block: int = 1
+    live: LiveForm | None = None
+
+
+def live_form(task: Task) -> LiveForm | None:
+    """How a task runs in live streams. One that must see each clip whole cannot."""
+    if task.whole:
+        return None
+    margin = task.margin
+    return task.live or LiveForm(_init_state, task.step, Fraction(margin), overlap=2 * margin)
+
+
+def frames_ahead(task: Task) -> Fraction | None:
+    """The most input that a live stream needs after a frame's end, before it gives that frame."""
+    form = live_form(task)
+    return form and form.delay - Fraction(form.lead, task.hop) + task.block - 1
+
+
+def _init_state(module: object, rows: int, frames: int) -> State:
+    return module.init_state(rows, frames) if isinstance(module, Streams) else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +153,10 @@ def first_codebooks(task: Task, count: int, of_columns: tuple[int, ...] | None =
     """
     halves = task.halves and (task.halves[0], _FirstCodebooks(task.halves[1], count, of_columns))
     step = _FirstCodebooks(task.step, count, of_columns)
-    return dataclasses.replace(task, step=step, halves=halves)
+    live = task.live and dataclasses.replace(
+        task.live, step=_FirstCodebooks(task.live.step, count, of_columns)
+    )
+    return dataclasses.replace(task, step=step, halves=halves, live=live)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,11 +176,12 @@ def with_exact_products(task: Task) -> Task:
     A GPU would give those TF32, and a TPU bfloat16.
     """
     halves = task.halves and (_ExactProducts(task.halves[0]), _ExactProducts(task.halves[1]))
-    return dataclasses.replace(task, step=_ExactProducts(task.step), halves=halves)
+    live = task.live and dataclasses.replace(task.live, step=_ExactProducts(task.live.step))
+    return dataclasses.replace(task, step=_ExactProducts(task.step), halves=halves, live=live)
 
 
 def whole_clips_input(module: object, task: Task, x: Signal) -> tuple[State, Signal]:
     """The state and the chunk with which one step takes whole clips, and can be differentiated."""
-    state = module.init_state(len(x.live), 0) if isinstance(module, Streams) else None
+    state = _init_state(module, len(x.live), 0)
     around = (0, 0), (task.margin * task.hop,) * 2
     return state, Signal(jnp.pad(x.values, (*around, (0, 0))), jnp.pad(x.live, around))

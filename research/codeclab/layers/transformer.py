@@ -9,9 +9,10 @@ from flax import nnx
 
 from codeclab.errors import CodeclabError
 from codeclab.layers.activations import gelu
-from codeclab.layers.attention import Attention, KVCache, Timeline, rotary_angles, rotary_turn
+from codeclab.layers.attention import Attention, rotary_angles, rotary_turn
 from codeclab.layers.linear import Linear, Precision
 from codeclab.layers.signal import Signal
+from codeclab.layers.softmax import KVCache, Timeline
 
 Layer = Callable[[jax.Array], jax.Array]
 
@@ -67,9 +68,12 @@ class Block(nnx.Module):
 
 
 class TransformerState(NamedTuple):
+    """In a pool of live streams, each row has its own `head`, and the caches are the whole pool's."""
+
     position: jax.Array  # [B]: how far into its current clip each row is
     head: jax.Array  # the ring slot to write next
     kv_caches: tuple[KVCache | None, ...]
+    streams: jax.Array | None = None  # in a pool, [B]: each row's place in the caches
 
 
 class Transformer(nnx.Module):
@@ -128,7 +132,8 @@ class Transformer(nnx.Module):
         start = jax.lax.cummax(jnp.where(x.live, -state.position[:, None], time + 1), axis=1)
         position = jnp.maximum(time - start, 0)
         angles = rotary_angles(position, self.layers[0].self_attn.head_width, self.rope_theta)
-        at = Timeline(state.head, jnp.minimum(position, self.window - 1), rotary_turn(angles))
+        reach = jnp.minimum(position, self.window - 1)
+        at = Timeline(state.head, reach, rotary_turn(angles), state.streams)
 
         values = x.values
         kv_caches = []
@@ -136,6 +141,5 @@ class Transformer(nnx.Module):
             kv_cache, values = layer(kv_cache, before(i, values), at)
             kv_caches.append(kv_cache)
         head = (state.head + x.length) % slots
-        return TransformerState(x.length - start[:, -1], head, tuple(kv_caches)), Signal(
-            values, x.live
-        )
+        state = TransformerState(x.length - start[:, -1], head, tuple(kv_caches), state.streams)
+        return state, Signal(values, x.live)

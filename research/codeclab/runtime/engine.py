@@ -29,26 +29,20 @@ Arrays = dict[str, np.ndarray]
 class Runner:
     """One pass over a set of tapes: the module's present weights, and the state between chunks.
 
-    The state starts small and grows once, to all that the task can remember. `full` starts with
-    that size, which spares a live stream the pause. With a `helper`, the second half of each of the
-    largest chunks starts from its thread, and so runs beside the next chunk's first.
+    The state starts small and grows once, to all that the task can remember. With a `helper`, the
+    second half of each of the largest chunks starts from its thread, and so runs beside the next
+    chunk's first.
     """
 
     def __init__(
-        self,
-        module: object,
-        task: Task,
-        mesh: Mesh,
-        *,
-        full: bool = False,
-        helper: Executor | None = None,
+        self, module: object, task: Task, mesh: Mesh, *, helper: Executor | None = None
     ) -> None:
         refuse_if_forked()
         self.programs, self.weights = programs_and_weights(module, task, mesh)
         self._task = task
         self._helper = helper
         self._has_state = isinstance(module, Streams)
-        self._first_capacity = full_capacity(task) if full else first_capacity(module, task)
+        self._first_capacity = first_capacity(module, task)
         self.state: State = None
         self._capacity = 0
 

@@ -3,7 +3,7 @@
 import functools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -34,6 +34,11 @@ def _by_rows(state: State) -> State:
     return jax.tree.map(lambda x: PartitionSpec(DATA) if x.ndim else PartitionSpec(), state)
 
 
+def compiler_options(mesh: Mesh) -> dict[str, int] | None:
+    # XLA's own choice leaves half of AVX-512's width unused in activations.
+    return {"xla_cpu_prefer_vector_width": 512} if on_cpu(mesh) else None
+
+
 @functools.lru_cache(maxsize=32)
 def _programs(
     structure: jax.tree_util.PyTreeDef, specs: tuple[PartitionSpec, ...], task: Task, mesh: Mesh
@@ -43,8 +48,7 @@ def _programs(
     A step takes a chunk's `values` and `filled`, from which the device makes the live mask.
     """
     axis = MODEL if mesh.shape[MODEL] > 1 else None
-    # XLA's own choice leaves half of AVX-512's width unused in activations.
-    options = {"xla_cpu_prefer_vector_width": 512} if on_cpu(mesh) else None
+    options = compiler_options(mesh)
     by_rows = NamedSharding(mesh, PartitionSpec(DATA))
 
     def compiled(function: Callable[..., tuple[State, Output]]) -> jax.stages.Wrapped:
@@ -93,16 +97,20 @@ class _Weight(NamedTuple):
     rounded: bool  # to bfloat16, once, since every step would otherwise do so again
 
 
-def _take_apart(module: object, task: Task, mesh: Mesh) -> tuple[Programs, list[_Weight]]:
+def _weights_of(module: object) -> list[_Weight]:
     variables = jax.tree.leaves(module, is_leaf=lambda x: isinstance(x, nnx.Variable))
-    values, structure = jax.tree.flatten(module)
     parts = jax.tree.leaves(module, is_leaf=lambda x: isinstance(x, KernelLayer))
     rounded = {id(x.kernel) for x in parts if isinstance(x, KernelLayer) and x.rounds_kernel}
-    weights = [
+    return [
         _Weight(variable, value, id(variable) in rounded)
-        for variable, value in zip(variables, values, strict=True)
+        for variable, value in zip(variables, jax.tree.leaves(module), strict=True)
     ]
-    return _programs(structure, tuple(map(spec_of, variables)), task, mesh), weights
+
+
+def _take_apart(module: object, task: Task, mesh: Mesh) -> tuple[Programs, list[_Weight]]:
+    weights = _weights_of(module)
+    specs = tuple(spec_of(weight.variable) for weight in weights)
+    return _programs(jax.tree.structure(module), specs, task, mesh), weights
 
 
 def full_capacity(task: Task) -> int:
@@ -157,23 +165,51 @@ def bytes_needed(module: object, task: Task, mesh: Mesh, rows: int, block: np.nd
     return needed
 
 
-_copies: dict[tuple[int, Mesh, bool], jax.Array] = {}  # by the id of the original
+_copies: dict[tuple[int, Hashable], jax.Array] = {}  # by the id of the original, and their kind
 # JAX lists an array's shards on first use, and lists them twice if two threads ask at once.
 _COPYING = threading.Lock()
+
+
+def _kept_copy(
+    value: np.ndarray | jax.Array, kind: Hashable, make: Callable[[], jax.Array]
+) -> jax.Array:
+    """`make()`, which is kept for as long as `value` lives."""
+    key = id(value), kind
+    if (copy := _copies.get(key)) is not None:
+        return copy
+    copy = make()
+    if copy is not value and isinstance(value, jax.Array):  # NumPy's can be changed in place
+        _copies[key] = copy
+        weakref.finalize(value, _copies.pop, key, None)
+    return copy
 
 
 def _weight(
     mesh: Mesh, variable: nnx.Variable, value: np.ndarray | jax.Array, rounded: bool
 ) -> jax.Array:
-    """`value` as a step takes it. A copy that this needs is kept for as long as `value` lives."""
-    key = id(value), mesh, rounded
-    if (weight := _copies.get(key)) is not None:
-        return weight
-    weight = place(mesh, variable, value.astype(jnp.bfloat16) if rounded else value)
-    if weight is not value and isinstance(value, jax.Array):  # NumPy's can be changed in place
-        _copies[key] = weight
-        weakref.finalize(value, _copies.pop, key, None)
-    return weight
+    """`value` as a step takes it."""
+
+    def placed() -> jax.Array:
+        return place(mesh, variable, value.astype(jnp.bfloat16) if rounded else value)
+
+    return _kept_copy(value, (mesh, rounded), placed)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _transpose(kernel: jax.Array, inputs: int) -> jax.Array:
+    return kernel.reshape(inputs, -1).T
+
+
+def transposed(kernel: jax.Array, inputs: int) -> jax.Array:
+    """The kernel as a matrix [outputs, inputs]. All pools of live streams share one copy."""
+    with _COPYING:
+        return _kept_copy(kernel, "transposed", lambda: _transpose(kernel, inputs))
+
+
+def weights_on(module: object, mesh: Mesh) -> Weights:
+    """The module's present weights on the mesh, in the order of its leaves."""
+    with _COPYING:
+        return tuple(_weight(mesh, *weight) for weight in _weights_of(module))
 
 
 def programs_and_weights(module: object, task: Task, mesh: Mesh) -> tuple[Programs, Weights]:

@@ -1,5 +1,6 @@
 """`load`, and the methods of what it returns."""
 
+import math
 import operator
 import os
 import sys
@@ -23,7 +24,7 @@ from codeclab.formats.codes import Codes
 from codeclab.formats.provenance import Provenance
 from codeclab.layers.linear import Precision
 from codeclab.layers.quantizers.base import Projects
-from codeclab.layers.task import Streams
+from codeclab.layers.task import Task, frames_ahead
 from codeclab.models import convert
 from codeclab.models.base import Decoder, Encoder
 from codeclab.models.family import LONGEST_WINDOW
@@ -38,6 +39,7 @@ from codeclab.tokenizer.decoder_input import CodesLayout
 from codeclab.tokenizer.flax_codec import FlaxCodec
 from codeclab.tokenizer.functions import Function, FunctionCodec
 from codeclab.tokenizer.loaded import LoadedModel, Origin, precision_of
+from codeclab.tokenizer.pools import DecodeStreamPool, StreamPool
 from codeclab.tokenizer.quantizing import QUANTIZING_PROJECTED
 from codeclab.tokenizer.streams import DecodeStream, Stream
 from codeclab.tokenizer.transformers_codecs import KINDS, TransformersCodec
@@ -235,6 +237,24 @@ class Tokenizer:
         """Whether it can turn codes into audio."""
         return self.codec.has_decoder
 
+    @property
+    def latency(self) -> float:
+        """The encoder's look-ahead: seconds of audio that a stream needs after a frame's end.
+
+        It is 0 for a causal model, and infinite for one that cannot stream. The frame's own length,
+        a resampler's delay and the time to compute come on top.
+        """
+        if not isinstance(self.codec, FlaxCodec):
+            return math.inf
+        return self._seconds_ahead(self.codec.encoding)
+
+    @property
+    def decode_latency(self) -> float:
+        """The decoder's look-ahead, likewise: the most seconds of audio that a stream holds back."""
+        if not (isinstance(self.codec, FlaxCodec) and self.has_decoder):
+            return math.inf
+        return self._seconds_ahead(self.codec.decoding)
+
     def bitrate(self, num_codebooks: int | None = None) -> float:
         """Bits a second, with all codebooks or the first few."""
         return self.codec.provenance.bitrate(self.codec.codebooks_kept(num_codebooks))
@@ -424,19 +444,27 @@ class Tokenizer:
         return Codes(found["codes"][:, :keep], self.codec.provenance)
 
     def stream(self, sample_rate: int | None = None, *, num_codebooks: int | None = None) -> Stream:
-        """Encode one clip as it arrives.
+        """Encode one clip as it arrives. The arguments and the errors are as for `streams`."""
+        pool = self._encoding_pool("stream", 1, sample_rate, num_codebooks)
+        return Stream(pool, pool.open(name="stream"))
+
+    def streams(
+        self, slots: int, sample_rate: int | None = None, *, num_codebooks: int | None = None
+    ) -> StreamPool:
+        """Encode many callers' audio as it arrives, in shared steps.
+
+        The pool is compiled when it is returned, and keeps the weights that the model has then.
 
         Args:
+            slots: The most callers that it holds at a time. Their memory is taken now.
             sample_rate: Of the samples that will be pushed. By default, the model's.
             num_codebooks: Keep the first few. By default, all.
 
         Raises:
-            CodeclabError: If the model is not causal, as DAC is not.
+            CodeclabError: If the encoder needs the whole clip, as S3Tokenizer's does, or the
+                devices have too little memory.
         """
-        codec = self._flax("stream")
-        self._needs_streams(self.model, "stream")
-        rate = self.sample_rate if sample_rate is None else sample_rate
-        return Stream(codec, rate, codec.codebooks_kept(num_codebooks))
+        return self._encoding_pool("streams", slots, sample_rate, num_codebooks)
 
     def latents(
         self,
@@ -526,15 +554,32 @@ class Tokenizer:
         clip = decoder_input.from_latents(self._flax("decode_latents"), latents, quantized)
         return passes.finite(self.codec, self._decode([clip], progress=True, seed=0)[0], "latents")
 
-    def decode_stream(self, *, layout: CodesLayout = "frames_first") -> DecodeStream:
-        """Decode one clip as its frames arrive. `layout` is as for `decode`.
+    def decode_stream(self, *, layout: CodesLayout = "frames_first", seed: int = 0) -> DecodeStream:
+        """Decode one clip as its frames arrive. The arguments are as for `decode`.
 
         Raises:
-            CodeclabError: If the model is not causal, as DAC is not.
+            CodeclabError: As for `decode_streams`.
         """
-        codec = self._flax("decode_stream")
-        self._needs_streams(self.decoder, "decode_stream")
-        return DecodeStream(codec, layout)
+        seed = whole_number("seed", seed, least=0, most=LARGEST_SEED)
+        pool = self._decoding_pool("decode_stream", 1, layout)
+        return DecodeStream(pool, pool.open(seed=seed, name="stream"))
+
+    def decode_streams(
+        self, slots: int, *, layout: CodesLayout = "frames_first"
+    ) -> DecodeStreamPool:
+        """Decode many callers' frames as they arrive, in shared steps.
+
+        The pool is compiled when it is returned, and keeps the weights that the decoder has then.
+
+        Args:
+            slots: The most callers that it holds at a time. Their memory is taken now.
+            layout: Of each push, as for `decode`.
+
+        Raises:
+            CodeclabError: If there is no decoder, it needs the whole clip, or the devices have too
+                little memory.
+        """
+        return self._decoding_pool("decode_streams", slots, layout)
 
     @property
     def _name(self) -> str:
@@ -566,11 +611,31 @@ class Tokenizer:
             raise CodeclabError(f"{what}: {self._name} is not a Flax model; use encode and decode")
         return self.codec
 
-    def _needs_streams(self, network: Encoder | Decoder, what: str) -> None:
-        if not isinstance(network, Streams):
+    def _encoding_pool(
+        self, what: str, slots: int, sample_rate: int | None, num_codebooks: int | None
+    ) -> StreamPool:
+        codec = self._flax(what)
+        if math.isinf(self.latency):
             raise CodeclabError(
-                f"{what}: {self._name} is not causal; use encode or decode on whole clips"
+                f"{what}: {self._name} is not causal, and its encoder needs the whole clip; use "
+                "encode"
             )
+        rate = self.sample_rate if sample_rate is None else sample_rate
+        return StreamPool(codec, slots, rate, codec.codebooks_kept(num_codebooks))
+
+    def _decoding_pool(self, what: str, slots: int, layout: CodesLayout) -> DecodeStreamPool:
+        codec = self._flax(what)
+        codec.require_decoder()
+        if math.isinf(self.decode_latency):
+            raise CodeclabError(
+                f"{what}: {self._name} is not causal, and its decoder needs the whole clip; use "
+                "decode"
+            )
+        return DecodeStreamPool(codec, slots, layout)
+
+    def _seconds_ahead(self, task: Task) -> float:
+        frames = frames_ahead(task)
+        return math.inf if frames is None else float(frames) / self.frame_rate
 
     def _needs_projections(self, what: str) -> Projects:
         if not isinstance(quantizer := self._flax(what).quantizer, Projects):

@@ -1,5 +1,6 @@
 """A Flax model on the runtime, as a `Codec`."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -86,6 +87,10 @@ class FlaxCodec(Codec):
         return quantizer
 
     @property
+    def draws_noise(self) -> bool:
+        return isinstance(self.loaded.decoder, RandomDecoder)
+
+    @property
     def encoding(self) -> Task:
         return self._exact(encoding_of(self.loaded.model))
 
@@ -132,6 +137,10 @@ class FlaxCodec(Codec):
         check_sizes(made_by, self.num_codebooks, self.output_rate)
         task = self.encoding if kind is EncoderTrial else self.decoding
         return kind(network, task, made_by, self.output_rate, self.strict)
+
+    def as_it_is_now(self) -> "FlaxCodec":
+        """For live streams, which keep their weights. It no longer looks for changes at each use."""
+        return _Pinned(self)
 
     def lanes(self) -> list["FlaxCodec"]:
         self.check_encoder()
@@ -203,7 +212,7 @@ class FlaxCodec(Codec):
         """A clip's codes or latents from the frame `start` on, as the decoder's step takes them."""
         if values.dtype.kind in "iu":
             values = self._all_codebooks(values)
-        if isinstance(self.loaded.decoder, RandomDecoder):
+        if self.draws_noise:
             values = with_noise_columns(values, seed, start)
         return values
 
@@ -222,3 +231,20 @@ class FlaxCodec(Codec):
         of_columns = getattr(self.loaded.model.cfg, "codebook_levels", None)
         whole[:, levels.columns(of_columns, codes.shape[1])] = codes
         return whole
+
+
+class _Pinned(FlaxCodec):
+    def __init__(self, codec: FlaxCodec) -> None:
+        super().__init__(codec.loaded, codec.mesh, trusted=True)
+        self._provenance = codec.provenance
+
+    @property
+    def provenance(self) -> Provenance:
+        return self._provenance
+
+    @functools.cached_property
+    def draws_noise(self) -> bool:
+        return super().draws_noise
+
+    def check_decoder(self) -> None:
+        """The streams have checked it, at their start."""

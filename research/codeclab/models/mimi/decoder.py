@@ -1,5 +1,6 @@
 """The decoder: an upsample, a transformer, and the encoder's convolutions in reverse."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -15,14 +16,16 @@ from codeclab.layers.conv import (
     step_groups,
 )
 from codeclab.layers.linear import Precision
+from codeclab.layers.live import init_groups, step_live
 from codeclab.layers.signal import Signal, with_past
-from codeclab.layers.task import Outputs, Task
+from codeclab.layers.task import LiveForm, Outputs, Task
 from codeclab.layers.transformer import TransformerState
 from codeclab.models.mimi.config import MimiConfig
 from codeclab.models.networks import BaseDecoder
-from codeclab.models.qwen.encoder import SIZES, ResidualUnit, make_transformer
+from codeclab.models.qwen.encoder import SIZES, ResidualUnit, after_elu, make_transformer
 
 _TILES = {1: 32, 2: 4}  # frames, by stage
+_LIVE_TILE = 4
 
 
 class Stage(nnx.Module):
@@ -68,6 +71,20 @@ class Seanet(nnx.Module):
             ConvGroup(lambda x: self.last(late(x).map(elu)), [*late.convs, self.last], tile=2),
         ]
 
+    @property
+    def live_groups(self) -> list[ConvGroup]:
+        """The same layers for live streams. Only the late ones have little context to repeat."""
+        early, late = list(self.stages)[:-2], list(self.stages)[-2:]
+
+        def finish(x: Signal) -> Signal:
+            return self.last(functools.reduce(lambda x, stage: stage(x), late, x).map(elu))
+
+        groups = [ConvGroup(self.first, [self.first])]
+        for stage in early:
+            groups += [after_elu(stage.up), *(unit.group for unit in stage.units)]
+        convs = [*(conv for stage in late for conv in stage.convs), self.last]
+        return [*groups, ConvGroup(finish, convs, tile=_LIVE_TILE)]
+
 
 class AttentionState(NamedTuple):
     upsample: Signal
@@ -80,9 +97,9 @@ class DecoderState(NamedTuple):
 
 
 class Decoder(BaseDecoder):
-    cfg: MimiConfig
-
     """Codes to audio, through the encoder's codebooks. Like the reference, it does not clip."""
+
+    cfg: MimiConfig
 
     def __init__(
         self, cfg: MimiConfig, *, precision: Precision = "float32", rngs: nnx.Rngs
@@ -125,8 +142,14 @@ class Decoder(BaseDecoder):
     @property
     def decoding(self) -> Task:
         gap = gap_frames((conv for group in self.seanet.groups for conv in group.convs), 2)
-        halves = _attend, _synthesise
-        return Task(Decoder.step, SIZES, gap=gap, past=self.cfg.window // 2, halves=halves)
+        return Task(
+            Decoder.step,
+            SIZES,
+            gap=gap,
+            past=self.cfg.window // 2,
+            halves=(_attend, _synthesise),
+            live=LiveForm(_init_live, _decode_live),
+        )
 
 
 def _attend(
@@ -140,3 +163,16 @@ def _synthesise(
 ) -> tuple[tuple[tuple[Signal, ...]], Outputs]:
     seanet, wave = model.synthesise(state[0], features)
     return (seanet,), {"wave": wave}
+
+
+def _init_live(model: Decoder, rows: int, frames: int) -> DecoderState:
+    seanet = init_groups(model.seanet.live_groups, rows)
+    return model.init_state(rows, frames)._replace(seanet=seanet)
+
+
+def _decode_live(
+    model: Decoder, state: DecoderState, x: Signal, axis: str | None
+) -> tuple[DecoderState, Outputs]:
+    attention, features = _attend(model, state.attention, x, axis)
+    seanet, y = step_live(model.seanet.live_groups, state.seanet, features, x.length)
+    return DecoderState(attention, seanet), {"wave": y.values.reshape(*x.live.shape, -1)}

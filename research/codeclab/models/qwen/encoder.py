@@ -10,17 +10,23 @@ from flax import nnx
 
 from codeclab.layers.activations import elu
 from codeclab.layers.attention import Attention
-from codeclab.layers.conv import Conv, ConvGroup, add_skip, gap_frames, step_groups
+from codeclab.layers.conv import Conv, ConvGroup, Upsample, add_skip, gap_frames, step_groups
 from codeclab.layers.linear import KernelLayer, Precision, matmul, random_kernel
+from codeclab.layers.live import init_groups, step_live
 from codeclab.layers.quantizers.split import SplitQuantizer
 from codeclab.layers.signal import Signal, in_tiles, with_past
-from codeclab.layers.task import Outputs, Task
+from codeclab.layers.task import LiveForm, Outputs, Task
 from codeclab.layers.transformer import Block, Mlp, Transformer, TransformerState
 from codeclab.models.networks import BaseEncoder
 from codeclab.models.qwen.config import EncoderConfig
 
 SIZES = (8, 16, 32, 64, 128)
 _EARLY_TILE, _MIDDLE_TILE = 4, 32  # frames
+_LIVE_TILE = 4
+
+
+def after_elu(conv: Conv | Upsample) -> ConvGroup:
+    return ConvGroup(lambda x: conv(x.map(elu)), [conv])
 
 
 class ResidualUnit(nnx.Module):
@@ -31,6 +37,10 @@ class ResidualUnit(nnx.Module):
         kernel = cfg.residual_kernel_size
         self.conv1 = Conv(width, inner, kernel, dilation=dilation, precision=precision, rngs=rngs)
         self.conv2 = Conv(inner, width, 1, precision=precision, rngs=rngs)
+
+    @property
+    def group(self) -> ConvGroup:
+        return ConvGroup(self, [self.conv1])
 
     def __call__(self, x: Signal, skip: Signal | None = None) -> Signal:
         """`skip` is equal to `x`, but computed apart."""
@@ -115,6 +125,20 @@ class Seanet(nnx.Module):
             ),
             ConvGroup(lambda x: self.last(through(late, x).map(elu)), [*convs(late), self.last]),
         ]
+
+    @property
+    def live_groups(self) -> list[ConvGroup]:
+        """The same layers for live streams. Only the early ones have little context to repeat."""
+        early, late = list(self.stages)[:-2], list(self.stages)[-2:]
+
+        def start(wave: Signal) -> Signal:
+            return functools.reduce(lambda x, stage: stage(x), early, self.first(wave))
+
+        convs = [self.first, *(conv for stage in early for conv in stage.convs)]
+        groups = [ConvGroup(start, convs, tile=_LIVE_TILE)]
+        for stage in late:
+            groups += [*(unit.group for unit in stage.units), after_elu(stage.down)]
+        return [*groups, after_elu(self.last)]
 
     def init_state(self, rows: int) -> tuple[Signal, ...]:
         return tuple(group.init_state(rows) for group in self.groups)
@@ -251,8 +275,15 @@ class Encoder(BaseEncoder):
         gap = gap_frames(
             (conv for group in self.seanet.groups for conv in group.convs), self.cfg.hop
         )
-        halves = _convolve, _finish
-        return Task(_encode, SIZES, self.cfg.hop, gap, past=self.window // 2, halves=halves)
+        return Task(
+            _encode,
+            SIZES,
+            self.cfg.hop,
+            gap,
+            past=self.window // 2,
+            halves=(_convolve, _finish),
+            live=LiveForm(_init_live, _encode_live),
+        )
 
 
 def _convolve(
@@ -272,5 +303,19 @@ def _encode(
     model: Encoder, state: EncoderState, x: Signal, axis: str | None
 ) -> tuple[EncoderState, Outputs]:
     seanet, features = _convolve(model, state.seanet, x, axis)
+    rest, outputs = _finish(model, state[1:], features, axis)
+    return EncoderState(seanet, *rest), outputs
+
+
+def _init_live(model: Encoder, rows: int, frames: int) -> EncoderState:
+    seanet = init_groups(model.seanet.live_groups, rows)
+    return model.init_state(rows, frames)._replace(seanet=seanet)
+
+
+def _encode_live(
+    model: Encoder, state: EncoderState, x: Signal, axis: str | None
+) -> tuple[EncoderState, Outputs]:
+    frames = x.length // model.cfg.hop
+    seanet, features = step_live(model.seanet.live_groups, state.seanet, x, frames)
     rest, outputs = _finish(model, state[1:], features, axis)
     return EncoderState(seanet, *rest), outputs
