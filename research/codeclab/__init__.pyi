@@ -14,9 +14,11 @@ from .formats.codes import Codes
 from .segmenting.api import segment
 from .storage.files import sample_speech
 from .tokenizer import Tokenizer, load
+from .tokenizer.pools import CallerError
 
 __version__: str
 __all__ = [
+    "CallerError",
     "CodeclabError",
     "CodeclabWarning",
     "Codes",

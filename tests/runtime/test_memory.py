@@ -11,7 +11,7 @@ from flax import nnx
 
 import codeclab
 from codeclab import CodeclabError, layers
-from codeclab.runtime import engine, memory, programs
+from codeclab.runtime import engine, memory, programs, slots
 from codeclab.runtime.mesh import make_mesh
 
 CLIPS = [np.arange(index, 2 * index + 1, dtype=np.float32)[:, None] for index in range(256)]
@@ -140,7 +140,7 @@ def test_loading_and_streaming_give_one_line(monkeypatch, cli, tiny_folder, tmp_
 
     tok = codeclab.load(tiny_folder, mesh=1)
     stream = tok.stream()
-    monkeypatch.setattr(engine.Runner, "step", run_out)
+    monkeypatch.setattr(slots.Slots, "step", run_out)
     with pytest.raises(CodeclabError, match=r"^cpu:0: ran out of memory[^\n]*$"):
         stream.push(np.zeros(4000, np.float32))
     monkeypatch.setattr(jax, "device_put", run_out)

@@ -153,7 +153,11 @@ class Attention(nnx.Module):
         chunk = KVCache(rotate(keys, *at.turn), values)
         if kv_cache is None:
             age = jnp.arange(length)[:, None] - jnp.arange(length)
-            y = RunningSoftmax.empty(query).add(query, chunk, age, at.reach, self.precision).result()
+            y = (
+                RunningSoftmax.empty(query)
+                .add(query, chunk, age, at.reach, self.precision)
+                .result()
+            )
         elif at.streams is not None:
             kv_cache, y = attend_in_pool(kv_cache, chunk, query, at, self.precision)
         else:

@@ -5,14 +5,16 @@ what an earlier one did. A convolution that looks ahead is a causal one whose ou
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
 
-from codeclab.layers.conv import ConvGroup, total_reach
+from codeclab.layers.conv import Conv, ConvGroup, Upsample, total_reach
 from codeclab.layers.signal import Signal, in_tiles, with_past
+from codeclab.layers.snake import SnakeStack
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +30,30 @@ class Delay:
         return x.crop(0, x.length - self.context)
 
     @property
-    def group(self) -> ConvGroup:
-        return ConvGroup(self, [self])
+    def groups(self) -> list[ConvGroup]:
+        """Itself as a group, or none if it has no length."""
+        return [ConvGroup(self, [self])] if self.context else []
+
+
+def after(activation: Callable[[jax.Array], jax.Array], conv: Conv | Upsample) -> ConvGroup:
+    """A group of one convolution, and the activation before it."""
+    return ConvGroup(lambda x: conv(x.map(activation)), [conv])
+
+
+def unit_groups(stack: SnakeStack) -> list[ConvGroup]:
+    return [ConvGroup(unit, [unit.conv1]) for unit in stack.units]
+
+
+def with_tiles(groups: Sequence[ConvGroup], positions: int, numbers: int) -> list[ConvGroup]:
+    """The groups, each with a tile whose input has about that many `numbers`.
+
+    A frame of the first group's input has that many `positions`.
+    """
+    tiled, in_frame = [], Fraction(positions)
+    for group in groups:
+        tiled.append(group._replace(tile=max(numbers // (in_frame * group.convs[0].inputs), 1)))
+        in_frame /= math.prod(conv.stride for conv in group.convs)
+    return tiled
 
 
 def look_ahead(groups: Sequence[ConvGroup]) -> Fraction:

@@ -197,7 +197,9 @@ class LivePool:
             return shape.frames * sum(map(len, served.values())) / cost
 
         most = next(iter(self._queue)).waiting
-        options = [(shape, served_by(shape)) for shape in self._slots.shapes if shape.frames <= most]
+        options = [
+            (shape, served_by(shape)) for shape in self._slots.shapes if shape.frames <= most
+        ]
         return max(options, key=frames_for_the_time)
 
     @contextlib.contextmanager

@@ -157,7 +157,9 @@ class _DecodingCall(_Call[np.ndarray]):
         # A model that works in blocks decodes the frames that complete the last one, too.
         wave = wave[: max(self._samples_in(self._frames) - start, 0)]
         for padding in reversed(self._padding):
-            wave = np.delete(wave, np.s_[max(padding.start - start, 0) : max(padding.stop - start, 0)])
+            wave = np.delete(
+                wave, np.s_[max(padding.start - start, 0) : max(padding.stop - start, 0)]
+            )
         self._padding = [padding for padding in self._padding if padding.stop > self._decoded]
         return wave
 
@@ -166,7 +168,13 @@ class Pool(abc.ABC, Generic[Result]):
     """The callers of a pool, and the checks around the runtime's steps."""
 
     def __init__(
-        self, codec: FlaxCodec, module: object, task: Task, slots: int, block: np.ndarray, output: str
+        self,
+        codec: FlaxCodec,
+        module: object,
+        task: Task,
+        slots: int,
+        block: np.ndarray,
+        output: str,
     ) -> None:
         self._slots = whole_number("slots", slots, most=MOST_SLOTS)
         self._codec = codec.as_it_is_now()

@@ -82,9 +82,8 @@ def test_a_mesh_and_fewer_codebooks(dac, speech):
 
 
 def test_what_dac_cannot_do(dac, cli):
-    for call in (dac.stream, dac.decode_stream, lambda: dac.project(np.zeros(9), 24000)):
-        with pytest.raises(CodeclabError, match=r"not causal|no split quantizer"):
-            call()
+    with pytest.raises(CodeclabError, match="no split quantizer"):
+        dac.project(np.zeros(9), 24000)
     with pytest.raises(CodeclabError, match="no attention"):
         codeclab.load(support.stand_in("dac-tiny"), window=9)
     cli("verify", support.stand_in("dac-tiny")).assert_refused("for Qwen")

@@ -1,26 +1,33 @@
 """DAC. It is not causal, so a step has no state and takes a margin of frames on both sides.
 
+A live stream keeps each convolution's recent input instead, and its output comes late by just as
+much as the convolutions look ahead.
+
 `EncoderLayers` and `DecoderLayers` are its convolutions alone, which Higgs has too.
 """
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from codeclab.layers.conv import Conv, Upsample, gap_frames, total_reach
+from codeclab.layers.conv import Conv, ConvGroup, Upsample, gap_frames, total_reach
 from codeclab.layers.linear import Precision
+from codeclab.layers.live import after, init_groups, step_live, unit_groups, with_tiles
 from codeclab.layers.quantizers.cosine import CosineQuantizer
 from codeclab.layers.signal import Signal, in_tiles
 from codeclab.layers.snake import Snake, SnakeStack
-from codeclab.layers.task import Outputs, Task
+from codeclab.layers.task import LiveForm, Outputs, Task
 from codeclab.models.dac.config import DacConfig
 from codeclab.models.networks import BaseDecoder, BaseEncoder
 
 SIZES = (32, 64, 128, 256, 512)
 TILE_NUMBERS = 1 << 20  # in one activation on a CPU
+
+LiveState = tuple[Signal, ...]  # the recent input of each group of layers
 
 
 class EncoderBlock(nnx.Module):
@@ -87,8 +94,13 @@ class Encoder(EncoderLayers, BaseEncoder):
     @property
     def encoding(self) -> Task:
         hop = self.cfg.hop
-        margin = math.ceil(max(total_reach(self.convs)) / hop)
-        return Task(Encoder.step, SIZES, hop, gap_frames(self.convs, hop), margin=margin)
+        back, ahead = total_reach(self.convs)
+        margin = math.ceil(max(back, ahead) / hop)
+        lead = int(-ahead % hop)
+        live = LiveForm(
+            Encoder.init_live, Encoder.step_live, (lead + ahead) / hop, lead, pads_with_audio=True
+        )
+        return Task(Encoder.step, SIZES, hop, gap_frames(self.convs, hop), margin=margin, live=live)
 
     def step(self, state: None, x: Signal, axis: str | None = None) -> tuple[None, Outputs]:
         hop = self.cfg.hop
@@ -98,6 +110,20 @@ class Encoder(EncoderLayers, BaseEncoder):
         x = Signal(x.masked(), jnp.repeat(x.live[:, ::hop], hop, axis=1))
         latents = self.convolve(x.crop(margin - back, x.length - 2 * margin + back + ahead)).values
         return None, {"latents": latents, "codes": self.quantizer.quantize(latents, axis)}
+
+    @property
+    def _live_groups(self) -> list[ConvGroup]:
+        groups = [ConvGroup(self.conv1, [self.conv1])]
+        for block in self.block:
+            groups += [*unit_groups(block.stack), after(block.snake1, block.conv1)]
+        return with_tiles([*groups, after(self.snake1, self.conv2)], self.cfg.hop, TILE_NUMBERS)
+
+    def init_live(self, rows: int, frames: int) -> LiveState:
+        return init_groups(self._live_groups, rows)
+
+    def step_live(self, state: LiveState, x: Signal, axis: str | None) -> tuple[LiveState, Outputs]:
+        state, latents = step_live(self._live_groups, state, x, x.length // self.cfg.hop)
+        return state, {"codes": self.quantizer.quantize(latents.values, axis)}
 
 
 class DecoderBlock(nnx.Module):
@@ -118,13 +144,17 @@ class DecoderBlock(nnx.Module):
     def convs(self) -> list[Conv | Upsample]:
         return [self.conv_t1, *self.stack.convs]
 
-    def __call__(self, x: Signal) -> Signal:
+    def upsample(self, x: Signal) -> Signal:
         y = self.conv_t1(x.map(self.snake1))
         if self.output_padding:
             factor = self.conv_t1.factor
             y = Signal(
                 y.values, jnp.repeat(x.live, factor, axis=1)[:, factor // 2 :][:, : y.length]
             )
+        return y
+
+    def __call__(self, x: Signal) -> Signal:
+        y = self.upsample(x)
         context = int(sum(total_reach(self.stack.convs)))
         return in_tiles(self.stack, y, context, TILE_NUMBERS // y.values.shape[2])
 
@@ -171,6 +201,26 @@ class DecoderLayers(nnx.Module):
         y = y.crop(start, (latents.length - 2 * self.margin) * hop)
         return y.masked().reshape(len(y.live), -1, hop)
 
+    @property
+    def live_delay(self) -> Fraction:
+        """How many frames late the audio of `synthesize_live` comes."""
+        return total_reach(self.convs)[1]
+
+    @property
+    def _live_groups(self) -> list[ConvGroup]:
+        groups = [ConvGroup(self.conv1, [self.conv1])]
+        for block in self.block:
+            groups += [ConvGroup(block.upsample, [block.conv_t1]), *unit_groups(block.stack)]
+        return with_tiles([*groups, after(self.snake1, self.conv2)], 1, TILE_NUMBERS)
+
+    def init_live(self, rows: int, frames: int) -> LiveState:
+        return init_groups(self._live_groups, rows)
+
+    def synthesize_live(self, state: LiveState, latents: Signal) -> tuple[LiveState, jax.Array]:
+        """A stream's next latents [B, F, C] -> its next state, and audio [B, F, hop]."""
+        state, y = step_live(self._live_groups, state, latents, latents.length)
+        return state, y.masked().reshape(*latents.live.shape, -1)
+
 
 class Decoder(DecoderLayers, BaseDecoder):
     def __init__(self, cfg: DacConfig, *, precision: Precision = "float32", rngs: nnx.Rngs) -> None:
@@ -186,8 +236,15 @@ class Decoder(DecoderLayers, BaseDecoder):
 
     @property
     def decoding(self) -> Task:
-        return Task(Decoder.step, SIZES[:-1], gap=gap_frames(self.convs, 1), margin=self.margin)
+        gap = gap_frames(self.convs, 1)
+        live = LiveForm(Decoder.init_live, Decoder.step, self.live_delay)
+        return Task(Decoder.step, SIZES[:-1], gap=gap, margin=self.margin, live=live)
 
-    def render(self, state: None, latents: Signal) -> tuple[None, jax.Array]:
-        """An odd stride leaves a clip's last few samples zero."""
-        return None, jnp.tanh(self.synthesize(latents))
+    def render(
+        self, state: LiveState | None, latents: Signal
+    ) -> tuple[LiveState | None, jax.Array]:
+        """Only a live stream has a state. An odd stride leaves a clip's last few samples zero."""
+        if state is None:
+            return None, jnp.tanh(self.synthesize(latents))
+        state, wave = self.synthesize_live(state, latents)
+        return state, jnp.tanh(wave)

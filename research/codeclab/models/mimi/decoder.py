@@ -16,13 +16,13 @@ from codeclab.layers.conv import (
     step_groups,
 )
 from codeclab.layers.linear import Precision
-from codeclab.layers.live import init_groups, step_live
+from codeclab.layers.live import after, init_groups, step_live
 from codeclab.layers.signal import Signal, with_past
 from codeclab.layers.task import LiveForm, Outputs, Task
 from codeclab.layers.transformer import TransformerState
 from codeclab.models.mimi.config import MimiConfig
 from codeclab.models.networks import BaseDecoder
-from codeclab.models.qwen.encoder import SIZES, ResidualUnit, after_elu, make_transformer
+from codeclab.models.qwen.encoder import SIZES, ResidualUnit, make_transformer
 
 _TILES = {1: 32, 2: 4}  # frames, by stage
 _LIVE_TILE = 4
@@ -81,7 +81,7 @@ class Seanet(nnx.Module):
 
         groups = [ConvGroup(self.first, [self.first])]
         for stage in early:
-            groups += [after_elu(stage.up), *(unit.group for unit in stage.units)]
+            groups += [after(elu, stage.up), *(unit.group for unit in stage.units)]
         convs = [*(conv for stage in late for conv in stage.convs), self.last]
         return [*groups, ConvGroup(finish, convs, tile=_LIVE_TILE)]
 

@@ -10,9 +10,9 @@ from flax import nnx
 
 from codeclab.layers.activations import elu
 from codeclab.layers.attention import Attention
-from codeclab.layers.conv import Conv, ConvGroup, Upsample, add_skip, gap_frames, step_groups
+from codeclab.layers.conv import Conv, ConvGroup, add_skip, gap_frames, step_groups
 from codeclab.layers.linear import KernelLayer, Precision, matmul, random_kernel
-from codeclab.layers.live import init_groups, step_live
+from codeclab.layers.live import after, init_groups, step_live
 from codeclab.layers.quantizers.split import SplitQuantizer
 from codeclab.layers.signal import Signal, in_tiles, with_past
 from codeclab.layers.task import LiveForm, Outputs, Task
@@ -23,10 +23,6 @@ from codeclab.models.qwen.config import EncoderConfig
 SIZES = (8, 16, 32, 64, 128)
 _EARLY_TILE, _MIDDLE_TILE = 4, 32  # frames
 _LIVE_TILE = 4
-
-
-def after_elu(conv: Conv | Upsample) -> ConvGroup:
-    return ConvGroup(lambda x: conv(x.map(elu)), [conv])
 
 
 class ResidualUnit(nnx.Module):
@@ -137,8 +133,8 @@ class Seanet(nnx.Module):
         convs = [self.first, *(conv for stage in early for conv in stage.convs)]
         groups = [ConvGroup(start, convs, tile=_LIVE_TILE)]
         for stage in late:
-            groups += [*(unit.group for unit in stage.units), after_elu(stage.down)]
-        return [*groups, after_elu(self.last)]
+            groups += [*(unit.group for unit in stage.units), after(elu, stage.down)]
+        return [*groups, after(elu, self.last)]
 
     def init_state(self, rows: int) -> tuple[Signal, ...]:
         return tuple(group.init_state(rows) for group in self.groups)

@@ -1,21 +1,26 @@
 """SNAC: DAC with depthwise convolutions, optional local attention, and noise in its decoder.
 
-It is not causal, so a step has no state and takes a margin of frames on both sides.
+It is not causal, so a step has no state and takes a margin of frames on both sides. A live
+stream keeps each convolution's recent input instead, and its output comes late by just as much as
+the layers look ahead.
 """
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from codeclab.layers.conv import Conv, Upsample, gap_frames, total_reach
+from codeclab.layers.conv import Conv, ConvGroup, Reads, Upsample, gap_frames, total_reach
 from codeclab.layers.linear import Linear, Precision
-from codeclab.layers.signal import Signal, in_tiles
+from codeclab.layers.live import Delay, after, init_groups, step_live, unit_groups, with_tiles
+from codeclab.layers.signal import Signal, in_tiles, with_past
 from codeclab.layers.snake import Snake, SnakeStack
-from codeclab.layers.task import Outputs, Task
+from codeclab.layers.task import LiveForm, Outputs, Task
 from codeclab.models.full_attention import attend
 from codeclab.models.networks import BaseEncoder, RandomDecoder
 from codeclab.models.snac.config import SnacConfig
@@ -97,6 +102,11 @@ class EncoderBlock(nnx.Module):
         return in_tiles(layers, x, context, TILE_NUMBERS // self.conv.inputs, self.conv.stride)
 
 
+class LiveEncoderState(NamedTuple):
+    before_attention: tuple[Signal, ...]
+    after_attention: tuple[Signal, ...]
+
+
 class Encoder(BaseEncoder):
     cfg: SnacConfig
     quantizer: MultiScaleQuantizer
@@ -136,7 +146,8 @@ class Encoder(BaseEncoder):
         hop, block = self.cfg.hop, self.cfg.block
         gap = gap_frames([*self._convs, self.conv_out], hop)
         margin = _round_up(max(self._context) / hop, block)
-        return Task(Encoder.step, _sizes(self.cfg), hop, gap, margin=margin, block=block)
+        sizes, live = _sizes(self.cfg), self._live_form
+        return Task(Encoder.step, sizes, hop, gap, margin=margin, block=block, live=live)
 
     def step(self, state: None, x: Signal, axis: str | None = None) -> tuple[None, Outputs]:
         whole = self.cfg.hop * self.cfg.block
@@ -156,6 +167,47 @@ class Encoder(BaseEncoder):
         live = x.live[:, :: self.cfg.latents_in_frame]
         return None, {"latents": latents, "codes": codes, "live": live}
 
+    @property
+    def _to_whole_frames(self) -> Delay:
+        """Attention gives whole frames, which the last convolution's look-ahead would split."""
+        return Delay(
+            self.cfg.latent_dim, -_REACH % self.cfg.latents_in_frame * bool(self.attention)
+        )
+
+    @property
+    def _live_form(self) -> LiveForm:
+        hop = self.cfg.hop
+        ahead = total_reach([*self._convs, self._to_whole_frames, self.conv_out])[1]
+        # The lead makes each chunk start with a block of attention, or else with a frame of codes.
+        aligned = total_reach(self._convs)[1] if self.attention else ahead
+        lead = int(-aligned % (hop * self.cfg.block))
+        delay = (lead + ahead) / hop
+        return LiveForm(Encoder.init_live, Encoder.step_live, delay, lead, pads_with_audio=True)
+
+    @property
+    def _live_groups(self) -> tuple[list[ConvGroup], list[ConvGroup]]:
+        """Those before the attention, and those after it."""
+        early = [ConvGroup(self.conv_in, [self.conv_in])]
+        for block in self.blocks:
+            early += [*unit_groups(block.stack), after(block.snake, block.conv)]
+        late = [*self._to_whole_frames.groups, ConvGroup(self.conv_out, [self.conv_out])]
+        return with_tiles(early, self.cfg.hop, TILE_NUMBERS), late
+
+    def init_live(self, rows: int, frames: int) -> LiveEncoderState:
+        return LiveEncoderState(*(init_groups(groups, rows) for groups in self._live_groups))
+
+    def step_live(
+        self, state: LiveEncoderState, x: Signal, axis: str | None
+    ) -> tuple[LiveEncoderState, Outputs]:
+        frames = x.length // self.cfg.hop
+        early, late = self._live_groups
+        before_attention, x = step_live(early, state.before_attention, x, frames)
+        if self.attention:
+            x = self.attention(x)
+        after_attention, x = step_live(late, state.after_attention, x, frames)
+        codes = self.quantizer.quantize(x.values.reshape(len(x.live), frames, -1), axis)
+        return LiveEncoderState(before_attention, after_attention), {"codes": codes}
+
 
 class DecoderBlock(nnx.Module):
     def __init__(self, width: int, factor: int, precision: Precision, rngs: nnx.Rngs) -> None:
@@ -171,16 +223,24 @@ class DecoderBlock(nnx.Module):
     def convs(self) -> list[Conv | Upsample]:
         return [self.upsample, *self.stack.convs]
 
-    def __call__(self, x: Signal, noise: jax.Array) -> Signal:
-        """`noise` [B, T * factor] has a number for each upsampled position of `x` [B, T, C]."""
+    def upsample_with(self, noise: jax.Array, x: Signal) -> Signal:
+        """The layers before the stack. `noise` starts with a number for their first output."""
         factor = self.upsample.factor
         y = self.upsample(x.map(self.snake)).values
-        own = slice(factor // 2, factor // 2 + y.shape[1])
-        y += noise[:, own, None] * self.noise_gain(y)
+        y += noise[:, : y.shape[1], None] * self.noise_gain(y)
         # Unlike DAC, an odd factor keeps a clip's last position.
-        x = Signal(y, jnp.repeat(x.live, factor, axis=1)[:, own])
+        return Signal(y, jnp.repeat(x.live, factor, axis=1)[:, factor // 2 :][:, : y.shape[1]])
+
+    def __call__(self, x: Signal, noise: jax.Array) -> Signal:
+        """`noise` [B, T * factor] has a number for each upsampled position of `x` [B, T, C]."""
+        x = self.upsample_with(noise[:, self.upsample.factor // 2 :], x)
         context = int(sum(total_reach(self.stack.convs)))
-        return in_tiles(self.stack, x, context, TILE_NUMBERS // y.shape[2])
+        return in_tiles(self.stack, x, context, TILE_NUMBERS // x.values.shape[2])
+
+
+class LiveDecoderState(NamedTuple):
+    layers: tuple[Signal, ...]
+    noise: tuple[Signal, ...]  # for each block, what has been drawn and not yet added
 
 
 class Decoder(RandomDecoder):
@@ -222,7 +282,8 @@ class Decoder(RandomDecoder):
         latents, block = self.cfg.latents_in_frame, self.cfg.block
         gap = gap_frames([self.conv_in, *self._convs], latents)
         margin = _round_up((self._spare_latents + _REACH) / latents, block)
-        return Task(Decoder.step, _sizes(self.cfg), gap=gap, margin=margin, block=block)
+        sizes, live = _sizes(self.cfg), self._live_form
+        return Task(Decoder.step, sizes, gap=gap, margin=margin, block=block, live=live)
 
     def noise(self, keys: jax.Array) -> list[jax.Array]:
         """A key for each frame [B, F] -> each block's Gaussians, [B, F * its positions in one]."""
@@ -231,22 +292,31 @@ class Decoder(RandomDecoder):
         parts = jnp.split(jax.vmap(jax.vmap(draw))(keys), counts.cumsum()[:-1], axis=-1)
         return [part.reshape(len(keys), -1) for part in parts]
 
-    def render_with(self, state: None, latents: Signal, keys: jax.Array) -> tuple[None, jax.Array]:
-        return None, self.synthesize(latents, self.noise(keys))
+    def render_with(
+        self, state: LiveDecoderState | None, latents: Signal, keys: jax.Array
+    ) -> tuple[LiveDecoderState | None, jax.Array]:
+        """Only a live stream has a state."""
+        if state is None:
+            return None, self.synthesize(latents, self.noise(keys))
+        return self._synthesize_live(state, latents, self.noise(keys))
+
+    def _by_latent(self, frames: Signal) -> Signal:
+        return Signal(
+            frames.values.reshape(len(frames.live), -1, self.cfg.latent_dim),
+            jnp.repeat(frames.live, self.cfg.latents_in_frame, axis=1),
+        )
+
+    def _before_blocks(self, x: Signal) -> Signal:
+        x = self.widen(self.conv_in(x))
+        return self.attention(x) if self.attention else x
 
     def synthesize(self, latents: Signal, noise: list[jax.Array]) -> jax.Array:
         """Latents [B, margin + F + margin, C], and noise for all of them -> audio [B, F, hop]."""
         cfg, margin = self.cfg, self.decoding.margin
         rows, frames = len(latents.live), latents.length - 2 * margin
-        x = Signal(
-            latents.values.reshape(rows, -1, cfg.latent_dim),
-            jnp.repeat(latents.live, cfg.latents_in_frame, axis=1),
-        )
-        x = _padded(x, cfg.latents_in_frame * cfg.block)
+        x = _padded(self._by_latent(latents), cfg.latents_in_frame * cfg.block)
         start = margin * cfg.latents_in_frame - self._spare_latents
-        x = self.widen(self.conv_in(_trimmed(x, start - _REACH)))
-        if self.attention:
-            x = self.attention(x)
+        x = self._before_blocks(_trimmed(x, start - _REACH))
         unread = self._spare_latents - self._context
         x = x.crop(unread, frames * cfg.latents_in_frame + 2 * self._context)
         start += unread  # where `x` begins among the positions of its rate
@@ -257,3 +327,58 @@ class Decoder(RandomDecoder):
         wave = self.conv_out(x.map(self.snake)).map(jnp.tanh)
         wave = wave.crop(margin * cfg.hop - start - _REACH, frames * cfg.hop)
         return wave.masked().reshape(rows, frames, cfg.hop)
+
+    @property
+    def _to_whole_frames(self) -> Delay:
+        """Attention takes whole frames, which the first convolution's look-ahead would split."""
+        return Delay(
+            self.cfg.latent_dim, -_REACH % self.cfg.latents_in_frame * bool(self.attention)
+        )
+
+    @property
+    def _live_form(self) -> LiveForm:
+        start, latents = [self._to_whole_frames, self.conv_in], self.cfg.latents_in_frame
+        # The lead makes each chunk start with a block of attention.
+        lead = -(total_reach(start)[1] // latents) % self.cfg.block
+        delay = lead + total_reach([*start, *self._convs])[1] / latents
+        return LiveForm(Decoder.init_live, Decoder.step, delay, lead)
+
+    @property
+    def _noise_delays(self) -> list[ConvGroup]:
+        """Each block's noise must come as late as the signal that it is added to."""
+        chain: list[Reads] = [self._to_whole_frames, self.conv_in]
+        delays, positions = [], 1  # to a latent
+        for block in self.blocks:
+            positions *= block.upsample.factor
+            late = total_reach([*chain, block.upsample])[1] * positions
+            delays += Delay(1, int(late)).groups
+            chain += block.convs
+        return delays
+
+    def _live_groups(self, noise: Sequence[jax.Array]) -> list[ConvGroup]:
+        """Those that hold attention or a chunk's `noise` cannot be cut into tiles."""
+        groups = [*self._to_whole_frames.groups, ConvGroup(self._before_blocks, [self.conv_in])]
+        positions = self.cfg.latents_in_frame
+        for block, gaussians in zip(self.blocks, noise, strict=True):
+            positions *= block.upsample.factor
+            upsample = functools.partial(block.upsample_with, gaussians)
+            groups += [ConvGroup(upsample, [block.upsample])]
+            groups += with_tiles(unit_groups(block.stack), positions, TILE_NUMBERS)
+        return [*groups, after(self.snake, self.conv_out)]
+
+    def init_live(self, rows: int, frames: int) -> LiveDecoderState:
+        groups = self._live_groups([jnp.zeros((rows, 0))] * len(self.blocks))
+        return LiveDecoderState(init_groups(groups, rows), init_groups(self._noise_delays, rows))
+
+    def _synthesize_live(
+        self, state: LiveDecoderState, latents: Signal, noise: Sequence[jax.Array]
+    ) -> tuple[LiveDecoderState, jax.Array]:
+        waiting, due = [], []
+        for delay, past, drawn in zip(self._noise_delays, state.noise, noise, strict=True):
+            past, window = with_past(past, Signal.from_lengths(drawn[..., None], None))
+            waiting.append(past)
+            due.append(delay.apply(window).values[..., 0])
+        groups = self._live_groups(due)
+        layers, wave = step_live(groups, state.layers, self._by_latent(latents), latents.length)
+        wave = wave.map(jnp.tanh).masked().reshape(*latents.live.shape, -1)
+        return LiveDecoderState(layers, tuple(waiting)), wave
