@@ -26,8 +26,9 @@ import numpy as np
 import soundfile
 
 import codeclab
+from codeclab.tokenizer.pools import DecodeStreamPool, StreamPool
 from common import HERE, RATE, REFERENCE, published, report, save_clips, speech, stand_in
-from worker import Worker
+from worker import Worker, step_times
 
 MIMI = "kyutai/mimi"
 NEAR_TIE = 1e-4  # where two rows are this close, relatively, rounding may choose either
@@ -147,6 +148,24 @@ class Host:
         pushes = [seconds_of(functools.partial(stream.push, piece)) for piece in pieces]
         yield "a stream's push of one frame, ms", 1000 * statistics.median(pushes)
 
+    def streams(self) -> Figures:
+        """Full pools, a frame of 8 codebooks at a time. live.py has the race with moshi."""
+        tok = self.load()
+        on_cpu = tok.mesh.devices.flat[0].platform == "cpu"
+        callers = (2 if self.args.quick else 32) if on_cpu else 256 * tok.mesh.size
+        kept = min(8, tok.num_codebooks)
+        samples = speech(1 / tok.frame_rate, start=1)
+        steps = 5 if self.args.quick else 100
+        for name in ("encoding", "decoding"):
+            if name == "encoding":
+                times = push_times(tok.streams(callers, num_codebooks=kept), samples, steps)
+            else:
+                times = push_times(tok.decode_streams(callers), np.zeros((1, kept), int), steps)
+            median = statistics.median(times)
+            yield f"{name} {callers} callers: streams held", callers / tok.frame_rate / median
+            yield f"{name}: median step, ms", 1000 * median
+            yield f"{name}: slowest step in a hundred, ms", 1000 * float(np.percentile(times, 99))
+
     def decoding(self) -> Figures:
         tok = self.load()
         codes = tok.encode_batch(self.clips(tok), RATE, progress=False)
@@ -186,6 +205,11 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def push_times(pool: StreamPool | DecodeStreamPool, frame: np.ndarray, steps: int) -> list[float]:
+    inputs = {pool.open(): frame for _ in range(pool.slots)}
+    return step_times(lambda _: pool.push(inputs), steps)
+
+
 def wrong_frames(codes: np.ndarray, reference: np.ndarray, margins: np.ndarray) -> int:
     """A near-tie may flip, and with it the later codes of its frame's group."""
     wrong = 0
@@ -201,6 +225,7 @@ def sections(args: argparse.Namespace) -> list[str]:
     qwen = f"parity qwen-{'tiny' if args.quick else 'full'}"
     names = ["parity mimi" if args.model == MIMI else qwen, "encoding float32"]
     names += ["peer float32", "peer as it ships", "peer float64", "latency", "corpus", "decoding"]
+    names += ["streams"]
     names += ["encoding bfloat16", "encoding tensorfloat32", "exactness", "peer compiled", qwen]
     names += ["training float32", "training bfloat16"]
     left_out = ["peer", "exactness"] * (not args.peer_python)

@@ -23,6 +23,16 @@ def _peak_bytes() -> int:
         return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
 
 
+def step_times(step: Callable[[int], object], count: int) -> list[float]:
+    """The seconds that each of `step(0)` to `step(count - 1)` takes."""
+    times = []
+    for index in range(count):
+        start = time.perf_counter()
+        step(index)
+        times.append(time.perf_counter() - start)
+    return times
+
+
 def serve(make: Callable[[], object]) -> None:
     """Time each method call that arrives on the standard input."""
     replies = os.fdopen(os.dup(1), "w")

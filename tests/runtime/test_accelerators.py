@@ -199,10 +199,10 @@ def test_every_pass_lowers_for_cuda_and_tpu_with_loops_of_fixed_length(model, mo
 def test_the_quick_form_of_the_device_benchmark_goes_on_past_a_failure(tmp_path):
     script = support.ROOT / "experiments" / "benchmarks" / "device.py"
     options = "--quick", "--json", tmp_path / "host.json", "--peer-python", tmp_path / "absent"
-    only = "--only", "parity", "encoding float32", "peer float32", "corpus"
+    only = "--only", "parity", "encoding float32", "peer float32", "corpus", "streams"
     assert support.python(script, *options, *only).status == 1
     results = json.loads((tmp_path / "host.json").read_text())
     assert "absent" in results.pop("peer float32")["error"]
     assert results.pop("parity qwen-tiny")["codes that differ, %"] == 0
-    assert list(results) == ["encoding float32", "corpus"]
+    assert list(results) == ["encoding float32", "corpus", "streams"]
     assert all(speed > 0 for figures in results.values() for speed in figures.values())

@@ -68,7 +68,7 @@ class Block(nnx.Module):
 
 
 class TransformerState(NamedTuple):
-    """In a pool of live streams, each row has its own `head`, and the caches are the whole pool's."""
+    """In a pool of live streams, each row has its own `head`, and the caches hold every slot."""
 
     position: jax.Array  # [B]: how far into its current clip each row is
     head: jax.Array  # the ring slot to write next

@@ -59,7 +59,7 @@ class LiveClip:
             self._frames_ready = math.ceil((self._clip_frames + self._form.delay) / block) * block
 
     def take_chunk(self, frames: int, row: np.ndarray) -> tuple[int, int]:
-        """Copy the next frames into a row of zeros. Returns where its live part starts and stops."""
+        """Copy the next frames into a row of zeros. Returns the bounds of its live part."""
         hop, overlap = self._task.hop, self._form.overlap * self._task.hop
         low, first_held = self._next - overlap, self._received - len(self._held)
         start = min(max(-low, 0), len(row))

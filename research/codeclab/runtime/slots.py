@@ -162,7 +162,7 @@ class _OnDevice:
         self._plan = plan
         self._axis = MODEL if plan.mesh.shape[MODEL] > 1 else None
         state = jax.eval_shape(functools.partial(self._init, rows=1), plan.weights)
-        # A state's scalars are shared by its rows. Such a model gets a state of one row in each slot.
+        # Rows share a state's scalars, so a model with any gets a state of one row in each slot.
         parts = jax.tree.leaves(state, is_leaf=_is_transformer)
         self._has_scalars = any(not _is_transformer(part) and not part.ndim for part in parts)
 

@@ -250,7 +250,7 @@ class Tokenizer:
 
     @property
     def decode_latency(self) -> float:
-        """The decoder's look-ahead, likewise: the most seconds of audio that a stream holds back."""
+        """The decoder's look-ahead: the most seconds of audio that a stream holds back."""
         if not (isinstance(self.codec, FlaxCodec) and self.has_decoder):
             return math.inf
         return self._seconds_ahead(self.codec.decoding)

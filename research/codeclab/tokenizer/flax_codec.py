@@ -139,7 +139,7 @@ class FlaxCodec(Codec):
         return kind(network, task, made_by, self.output_rate, self.strict)
 
     def as_it_is_now(self) -> "FlaxCodec":
-        """For live streams, which keep their weights. It no longer looks for changes at each use."""
+        """A copy for live streams, which keep their weights and so need not look for changes."""
         return _Pinned(self)
 
     def lanes(self) -> list["FlaxCodec"]:

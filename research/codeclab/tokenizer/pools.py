@@ -315,7 +315,7 @@ class StreamPool(Pool[Codes]):
         """Add any number of samples for some callers -> the frames that each one has completed.
 
         Args:
-            samples: For each caller that has any, [N] or with channels. The others keep their state.
+            samples: For each caller that has any, [N] or with channels. Others keep their state.
 
         Raises:
             CallerError: If a caller is closed, or its samples are bad, such as not finite. Nothing
@@ -324,7 +324,7 @@ class StreamPool(Pool[Codes]):
         return self._push(samples)
 
     def close(self, caller: Caller) -> Codes:
-        """End a caller's clip and free its slot -> its remaining frames, or none if it is closed."""
+        """End a caller's clip and free its slot -> its last frames, or none if it is closed."""
         return self._close(caller)
 
     def _nothing(self) -> Codes:
@@ -376,7 +376,7 @@ class DecodeStreamPool(Pool[np.ndarray]):
         return self._push(codes)
 
     def close(self, caller: Caller) -> np.ndarray:
-        """End a caller's clip and free its slot -> its remaining audio, or none if it is closed."""
+        """End a caller's clip and free its slot -> its last audio, or none if it is closed."""
         return self._close(caller)
 
     def _nothing(self) -> np.ndarray:
