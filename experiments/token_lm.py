@@ -241,13 +241,15 @@ def speak(model: TokenLM, form: Format, tok: codeclab.Tokenizer, text: str) -> I
         if codes[0] == form.end:
             end = min(end, frames[0])
         if frames[-1] >= end:
-            return
+            break
         # Outside the clip, the inputs must be those of training, whatever was sampled.
         outside = np.where(frames == end, form.end, form.empty)
         steps.append(np.where((frames >= 0) & (frames < end), codes, outside))
         if frames[-1] >= 0:
             frame = undelay(np.stack(steps[-config.codebooks :]), form.delays)
             yield stream.push(frame[:, : config.heard_codebooks])
+    if len(rest := stream.flush()):  # from a decoder that looks ahead
+        yield rest
 
 
 def save_speech(folder: Path, clips: Corpus, waves: Iterable[np.ndarray], rate: int) -> None:

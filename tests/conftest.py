@@ -9,6 +9,7 @@ import pytest
 
 import codeclab
 from codeclab.models import registry
+from codeclab.runtime import slots
 from codeclab.storage.hub import HubUnreachableError
 from tests import support
 
@@ -57,6 +58,13 @@ def _keep_registered_models():
     registered = dict(registry._registered)
     yield
     registry._registered.update(registered)
+
+
+@pytest.fixture(autouse=True)
+def _few_steps_for_a_stream(request, monkeypatch):
+    """A stream compiles each of its lengths of step when it is made. Most tests need only two."""
+    if not request.node.get_closest_marker("exhaustive"):
+        monkeypatch.setattr(slots, "LONG_STEPS_ALONE", (8,))
 
 
 @pytest.hookimpl(wrapper=True)

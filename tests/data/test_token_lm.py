@@ -84,6 +84,9 @@ def test_cached_sampling_gives_what_one_pass_over_its_result_predicts(text):
         def push(self, frame):
             return frame
 
+        def flush(self):
+            return []
+
     codes = np.concatenate(list(token_lm.speak(model(), FORM, Codes(), text)))
     sequence = FORM.to_sequence({"text": text, "audio_codes": codes})
     steps = len(sequence["text"])

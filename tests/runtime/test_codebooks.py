@@ -37,6 +37,12 @@ QUANTIZERS = {
 }
 
 
+def searches_in(program):
+    lines = program.as_text().splitlines()
+    shapes = [line.partition(" dot(")[0] for line in lines if " dot(" in line]
+    return sum(f"{SIZE}]" in shape or f"[{SIZE}," in shape for shape in shapes)
+
+
 @pytest.mark.parametrize(
     "kind", [k if k == "split" else pytest.param(k, marks=pytest.mark.slow) for k in QUANTIZERS]
 )
@@ -53,17 +59,18 @@ def test_only_the_codebooks_asked_for_are_searched(kind, speech, monkeypatch):
     def counted(runner, chunk):
         outputs = step(runner, chunk)
         arguments = runner.weights, runner.state, chunk.values, chunk.filled
-        lines = runner.programs.step.lower(*arguments).compile().as_text().splitlines()
-        shapes = [line.partition(" dot(")[0] for line in lines if " dot(" in line]
-        searches.append(sum(f"{SIZE}]" in shape or f"[{SIZE}," in shape for shape in shapes))
+        searches.append(searches_in(runner.programs.step.lower(*arguments).compile()))
         return outputs
 
     monkeypatch.setattr(engine.Runner, "step", counted)
+    pool = tok.streams(1, num_codebooks=3)
+    caller = pool.open()
     for codes in (
         tok.encode(clip, tok.sample_rate, num_codebooks=3),
         *tok.encode_batch([clip], tok.sample_rate, num_codebooks=3),
         *tok.encode_iter([clip], tok.sample_rate, num_codebooks=3),
-        tok.stream(num_codebooks=3).push(clip),
+        pool.push({caller: clip})[caller],
     ):
         np.testing.assert_array_equal(codes, expected)
-    assert searches == [3] * 4
+    assert searches == [3] * 3
+    assert set(map(searches_in, pool._pool._slots._programs.steps.values())) == {3}

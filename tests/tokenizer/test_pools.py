@@ -15,9 +15,10 @@ import pytest
 
 import codeclab
 from codeclab import CodeclabError
+from codeclab.data import IdStream, Vocabulary
 from codeclab.models.dac import network as dac
 from codeclab.runtime import slots
-from codeclab.runtime.slots import Slots
+from codeclab.runtime.slots import LONG_STEPS_ALONE, Slots
 from tests import support
 
 pytestmark = pytest.mark.quick_compiles
@@ -180,6 +181,34 @@ def test_the_decoder_needs_all_of_its_look_ahead(name):
     wave = jax.jit(lambda decoder: decoder(np.float32(latents)))(tok.decoder)[0]
     held_back = round(tok.decode_latency * tok.sample_rate)
     assert np.isnan(wave).argmax() == 15 * tok.provenance.hop - held_back
+
+
+def test_one_stream_takes_a_long_push_in_long_steps(tok, speech, monkeypatch):
+    monkeypatch.setattr(slots, "LONG_STEPS_ALONE", LONG_STEPS_ALONE)
+    stream, step, lengths = tok.stream(), Slots.step, []
+    monkeypatch.setattr(Slots, "step", lambda *given: lengths.append(given[1][1]) or step(*given))
+    clip = speech[20_000:][: 43 * tok.provenance.hop]
+    np.testing.assert_array_equal(stream.push(clip), tok.encode(clip, tok.sample_rate))
+    assert lengths == [32, 8, 2, 1]
+
+
+@pytest.mark.parametrize("name", ["own", slow("snac")])
+def test_a_vocabularys_streams_share_a_pool(name):
+    tok = loaded(name)
+    vocab, pool = Vocabulary(tok, offset=10, end=9), tok.decode_streams(SLOTS)
+    clips = np.random.default_rng(0).integers(tok.codebook_size, size=(2, 12, tok.num_codebooks))
+    sequences = [[3, *vocab.ids(codes), 9] for codes in clips]
+    streams = [vocab.decode_stream(pool, seed=seed) for seed in range(2)]
+    heard = [list(map(IdStream.push, streams, ids)) for ids in zip(*sequences, strict=True)]
+    assert pool.free == SLOTS - 2
+    for seed, (stream, *pieces) in enumerate(zip(streams, *heard, strict=True)):
+        wave = np.concatenate([*pieces, stream.flush(), stream.flush()])
+        np.testing.assert_allclose(wave, tok.decode(clips[seed], seed=seed), atol=1e-5, strict=True)
+    assert pool.free == SLOTS
+    with pytest.raises(CodeclabError, match="flushed"):
+        streams[0].push(10)
+    with pytest.raises(CodeclabError, match="decode_streams"):
+        vocab.decode_stream(tok)
 
 
 def test_the_latency_of_other_models(tok):

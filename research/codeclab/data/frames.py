@@ -15,7 +15,7 @@ from codeclab.formats.codes import Codes
 from codeclab.formats.provenance import Provenance
 
 if TYPE_CHECKING:
-    from codeclab.tokenizer.streams import DecodeStream
+    from codeclab.tokenizer.pools import DecodeStreamPool
 
 Ids = ArrayLike | Iterable[int]
 
@@ -134,9 +134,10 @@ class FrameReader:
 class IdStream:
     """Turns one sequence's ids into audio as they arrive. Made by `Vocabulary.decode_stream`."""
 
-    def __init__(self, reader: FrameReader, stream: "DecodeStream") -> None:
+    def __init__(self, reader: FrameReader, pool: "DecodeStreamPool", seed: int) -> None:
         self._reader = reader
-        self._stream = stream
+        self._pool: DecodeStreamPool | None = pool
+        self._caller = pool.open(seed=seed)
 
     @property
     def dropped(self) -> Dropped:
@@ -149,14 +150,25 @@ class IdStream:
         return self._reader.ended
 
     def push(self, ids: Ids) -> np.ndarray:
-        """Add one id or several -> float32 [samples] of the frames that they complete, if any."""
-        frames = self._reader.push(ids)
-        return self._stream.push(frames) if len(frames) else np.zeros(0, np.float32)
+        """Add one id or several -> the new audio, float32 [samples], which may be none.
+
+        That is the audio of the whole frames so far, but for the last `Tokenizer.decode_latency`
+        seconds.
+
+        Raises:
+            CodeclabError: If the stream has been flushed.
+        """
+        if self._pool is None:
+            raise CodeclabError("stream: it has been flushed; start another")
+        if not len(frames := self._reader.push(ids)):
+            return np.zeros(0, np.float32)
+        return self._pool.push({self._caller: frames})[self._caller]
 
     def flush(self) -> np.ndarray:
-        """End the sequence -> the samples that remain, of which a causal decoder has none."""
+        """End the sequence and free its slot -> the remaining audio, if the decoder looks ahead."""
         self._reader.flush()
-        return np.zeros(0, np.float32)
+        pool, self._pool = self._pool, None
+        return np.zeros(0, np.float32) if pool is None else pool.close(self._caller)
 
 
 def as_id_list(name: str, given: Ids) -> list[int]:

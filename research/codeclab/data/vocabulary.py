@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from codeclab.corpus.reading.corpus import Corpus
     from codeclab.data.patterns import Array
     from codeclab.tokenizer import Tokenizer
+    from codeclab.tokenizer.pools import DecodeStreamPool
 
 NO_LABEL = -100  # which torch's and transformers' losses ignore
 
@@ -61,7 +62,7 @@ class Vocabulary:
         after_end: Sequence[int] = (),
     ) -> None:
         self._provenance = _provenance_of(tok)
-        self._tok = tok if hasattr(tok, "decode_stream") else None
+        self._tok = tok if hasattr(tok, "decode_streams") else None
         self._all_codebooks = tok.num_codebooks
         count = tok.num_codebooks if num_codebooks is None else num_codebooks
         count = whole_number("num_codebooks", count, most=tok.num_codebooks)
@@ -257,17 +258,31 @@ class Vocabulary:
         """As `recover`, for ids that are still arriving. Make one for each sequence."""
         return FrameReader(self._layout, self._provenance)
 
-    def decode_stream(self) -> IdStream:
+    def decode_stream(self, pool: "DecodeStreamPool | None" = None, *, seed: int = 0) -> IdStream:
         """Turn one sequence's ids into audio as they arrive, dropping what `recover` drops.
 
+        Args:
+            pool: From `Tokenizer.decode_streams`. The stream holds one of its slots until `flush`,
+                and shares steps with the streams that other threads push to. By default, it gets
+                a pool of its own.
+            seed: Of the decoder's noise, as for `Tokenizer.decode`.
+
         Raises:
-            CodeclabError: If the tokenizer cannot stream, or the vocabulary was made of a corpus.
+            CodeclabError: If the pool is full, or the tokenizer cannot stream. A vocabulary that
+                was made of a corpus needs a pool.
         """
-        if self._tok is None:
+        if pool is None and self._tok is not None:
+            pool = self._tok.decode_streams(1)
+        if pool is None:
             raise CodeclabError(
-                "decode_stream: this vocabulary was made of a corpus; make it of the tokenizer"
+                "decode_stream: this vocabulary was made of a corpus; make it of the tokenizer, or "
+                "give a pool"
             )
-        return IdStream(self.reader(), self._tok.decode_stream())
+        from codeclab.tokenizer.pools import DecodeStreamPool  # which imports Flax
+
+        if not isinstance(pool, DecodeStreamPool):
+            raise CodeclabError(f"pool: is {brief(pool)}; give what tok.decode_streams() returns")
+        return IdStream(self.reader(), pool, seed)
 
     def _text_ids(self, name: str, given: Ids) -> list[int]:
         return [self._layout.special(name, token) for token in as_id_list(name, given)]

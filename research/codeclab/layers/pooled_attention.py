@@ -52,6 +52,7 @@ def _ages(head: jax.Array, length: int, places: jax.Array, ring_length: int) -> 
 def _all_rows_at_once(
     rings: KVCache, query: jax.Array, at: Timeline, precision: Precision
 ) -> jax.Array:
+    assert at.streams is not None
     if len(query) != len(rings.keys):
         rings = KVCache(*(jnp.take(ring, at.streams, axis=0, mode="clip") for ring in rings))
     ring_length = rings.keys.shape[2]

@@ -27,7 +27,7 @@ class Timeline(NamedTuple):
 def masked_scores(
     query: jax.Array, block: KVCache, age: jax.Array, reach: jax.Array, precision: Precision
 ) -> tuple[jax.Array, jax.Array]:
-    """Each head's scores and values. `age` [..., T, keys]: how much older each key is than a query."""
+    """Each head's scores and values. `age` [..., T, keys] is each key's age at each query."""
     keys, values = (jnp.repeat(x, query.shape[1] // x.shape[1], axis=1) for x in block)
     visible = (age >= 0) & (age <= reach[:, None, :, None])
     return jnp.where(visible, einsum("bhtd,bhsd->bhts", query, keys, precision), -jnp.inf), values

@@ -117,8 +117,9 @@ def live_form(task: Task) -> LiveForm | None:
 
 def frames_ahead(task: Task) -> Fraction | None:
     """The most input that a live stream needs after a frame's end, before it gives that frame."""
-    form = live_form(task)
-    return form and form.delay - Fraction(form.lead, task.hop) + task.block - 1
+    if (form := live_form(task)) is None:
+        return None
+    return form.delay - Fraction(form.lead, task.hop) + task.block - 1
 
 
 def _init_state(module: object, rows: int, frames: int) -> State:

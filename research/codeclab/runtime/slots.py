@@ -23,6 +23,7 @@ from codeclab.runtime import programs
 from codeclab.runtime.mesh import DATA, MODEL, arrange, on_cpu
 from codeclab.runtime.programs import Weights
 
+LONG_STEPS_ALONE = 2, 8, 32  # frames, for a single stream on a CPU
 _BY_ROWS = PartitionSpec(DATA)
 
 
@@ -40,7 +41,7 @@ def step_shapes(slots: int, task: Task, mesh: Mesh) -> tuple[StepShape, ...]:
     if not on_cpu(mesh):
         rows, lengths = [slots], [16]
     elif slots == 1:
-        rows, lengths = [1], [2, 8, 32]
+        rows, lengths = [1], list(LONG_STEPS_ALONE)
     else:
         powers = (4**i for i in itertools.count())
         rows, lengths = [*itertools.takewhile(lambda n: 2 * n <= slots, powers), slots], [8]

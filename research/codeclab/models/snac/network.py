@@ -337,7 +337,8 @@ class Decoder(RandomDecoder):
 
     @property
     def _live_form(self) -> LiveForm:
-        start, latents = [self._to_whole_frames, self.conv_in], self.cfg.latents_in_frame
+        start: list[Reads] = [self._to_whole_frames, self.conv_in]
+        latents = self.cfg.latents_in_frame
         # The lead makes each chunk start with a block of attention.
         lead = -(total_reach(start)[1] // latents) % self.cfg.block
         delay = lead + total_reach([*start, *self._convs])[1] / latents
@@ -379,6 +380,6 @@ class Decoder(RandomDecoder):
             waiting.append(past)
             due.append(delay.apply(window).values[..., 0])
         groups = self._live_groups(due)
-        layers, wave = step_live(groups, state.layers, self._by_latent(latents), latents.length)
-        wave = wave.map(jnp.tanh).masked().reshape(*latents.live.shape, -1)
+        layers, y = step_live(groups, state.layers, self._by_latent(latents), latents.length)
+        wave = y.map(jnp.tanh).masked().reshape(*latents.live.shape, -1)
         return LiveDecoderState(layers, tuple(waiting)), wave
