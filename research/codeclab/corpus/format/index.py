@@ -47,9 +47,10 @@ class _MappedIndex:
             text = batch.schema.metadata[_HEADER_KEY]
             self._header = msgspec.json.decode(text, type=_Header)
             self._seed = _seed(identity, text)
-            self._ends = batch.column(0).offsets.to_numpy()
+            self._ends = batch.column(0).offsets.to_numpy().data  # quicker to index than an array
             self._bytes = batch.column(0).values.to_numpy().data
             self._others = batch.select(range(1, batch.num_columns))
+            self._has_others = batch.num_columns > 1
             is_whole = _checksum_of(self._others) == self._header.others
         except (OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowException):
             raise _DamagedError from None
@@ -68,9 +69,9 @@ class _MappedIndex:
         for name in self._header.json:
             row[name] = json.loads(row[name] or "null")
         for (name, kind, codebooks), flat in zip(self._header.codes, codes, strict=True):
-            frames = len(flat) // (np.dtype(kind).itemsize * codebooks or 1)
-            row[name] = np.frombuffer(flat, kind).astype(np.int32).reshape(frames, codebooks)
-        if self._others.num_columns:
+            clip = np.frombuffer(flat, kind).astype(np.int32)
+            row[name] = clip.reshape(-1 if flat else 0, codebooks)
+        if self._has_others:
             row |= self._others.slice(position, 1).to_pylist()[0]
         return row
 

@@ -524,8 +524,11 @@ class Corpus(Sequence[dict[str, Any]]):
         row = self._names | stored
         for name, field in self._joined_fields.items():
             [row[name]] = columns.as_stored([row[name]], field)
-        row |= {name: codes.codes_of(place) for name, codes in self._added.items()}
-        return row | {name: own_copy(values[place]) for name, values in self._mapped.items()}
+        for name, codes in self._added.items():
+            row[name] = codes.codes_of(place)
+        for name, values in self._mapped.items():
+            row[name] = own_copy(values[place])
+        return row
 
     @property
     def _text_copied_from(self) -> str | None:
