@@ -123,7 +123,7 @@ class Sequence:
         """Laws 1 and 2."""
         rows, rate = list(corpus), corpus.provenance.sample_rate
         if self.make_transform is scaling:
-            if rows:
+            if all(revealed(row).any() for row in rows) and rows:  # silence is left as it was
                 with pytest.raises(CodeclabError, match="transformed audio"):
                     open_source(corpus, SourceOptions())
             return

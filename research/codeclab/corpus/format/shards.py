@@ -345,8 +345,17 @@ def _content_id(plan: Plan, content: Content, table: pa.Table, needed: pa.Schema
     hashed.update(msgspec.msgpack.encode(content.row_audio))
     named = sorted(needed.names) if needed else []
     for name in named + ([LATENT_PATH] if plan.latents else []):
-        hashed.update(ascii((name, table[name].to_pylist())).encode())
+        hashed.update(ascii((name, _untyped(table[name].to_pylist()))).encode())
     return hashed.hexdigest()
+
+
+def _untyped(value: object) -> object:
+    """Without what other rows add to a value: a record's empty keys, and a number's point."""
+    if isinstance(value, dict):
+        return sorted((key, _untyped(item)) for key, item in value.items() if item is not None)
+    if isinstance(value, list):
+        return list(map(_untyped, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def rewrite_in(shard: Shard, schema: pa.Schema) -> None:
