@@ -115,12 +115,16 @@ class Program:
                 computation[name] = Instruction(shape, opcode, names, attributes)
 
     def kernels(self, name: str = "ENTRY") -> Iterator[Kernel]:
-        """In the order in which they run, with loops unrolled."""
+        """In the order in which they run, with loops unrolled and the slowest of any branches."""
         computation = self._computations[name]
         for each in computation.values():
             if each.opcode == "while":
                 trips = int(attribute(each, r'known_trip_count":\{"n":"(\d+)'))
                 yield from list(self.kernels(attribute(each, r"body=%([^\s,]+)"))) * trips
+            elif each.opcode == "conditional":
+                names = re.findall(r"%([^\s,]+)", attribute(each, r"branch_computations=\{(.*?)\}"))
+                branches = [list(self.kernels(branch)) for branch in names]
+                yield from max(branches, key=lambda some: sum(x.seconds for x in some))
             elif each.opcode not in _NOT_KERNELS:
                 yield self._kernel(each, computation)
 

@@ -2,7 +2,7 @@
 
     python experiments/benchmarks/higgs.py --peer-python .venv-torch/bin/python
 
-About 2 minutes a section on two cores. The results and the peer's set-up are in docs/benchmarks.md.
+About 4 minutes on two cores. The results and the peer's set-up are in docs/benchmarks.md.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from codeclab import Codes
 from common import TUNED_ALLOCATOR, load, main, ours, peer_command, report, save_clips, take_turns
 from worker import Worker
 
-SECONDS = 3.1, 9.4, 1.7, 5.9, 12.2, 4.3
+SECONDS = 2.1, 9.4, 4.3, 9.7, 1.9, 4.6
 AIM = 1.2
 
 
@@ -44,27 +44,27 @@ def seconds_of(worker: Worker, method: str) -> float:
     return worker.call(method).seconds
 
 
-def race(method: str, args: argparse.Namespace, work: Path) -> None:
+def race(args: argparse.Namespace, work: Path) -> None:
     lengths = np.tile(SECONDS, 1 if args.device == "cpu" else 64)
     seconds = save_clips(work / "clips.npz", lengths)
-    print(f"{method} {len(lengths)} clips of {min(SECONDS)} to {max(SECONDS)} s")
     command = peer_command(args, "higgs_peer.py")
     with ours(args) as us, Worker(*command, env=TUNED_ALLOCATOR) as peer:
         workers = {"ours": us, "peer": peer}
-        for name, worker in workers.items():
+        for worker in workers.values():
             worker.call("read", clips=work / "clips.npz")
-            for first_call in dict.fromkeys(("encode", method)):
-                worker.call(first_call)
+        for method in ("encode", "decode"):
+            print(f"{method} {len(lengths)} clips of {min(SECONDS)} to {max(SECONDS)} s")
+            turns = {name: functools.partial(seconds_of, w, method) for name, w in workers.items()}
+            take_turns(turns, 1)  # to warm up
+            times = take_turns(turns, args.rounds)
+            for name in workers:
+                report(f"{name}, times real time", seconds / times[name])
+            report("ours / peer", times["peer"] / times["ours"], AIM)
+        for name, worker in workers.items():
             worker.call("save_codes", out=work / f"{name}.npy")
-        turns = {name: functools.partial(seconds_of, w, method) for name, w in workers.items()}
-        times = take_turns(turns, args.rounds)
-    for name in workers:
-        report(f"{name}, times real time", seconds / times[name])
-    report("ours / peer", times["peer"] / times["ours"], AIM)
     differ = np.load(work / "ours.npy") != np.load(work / "peer.npy")
     report(f"codes that differ, of {differ.size:,}", differ.sum())
 
 
 if __name__ == "__main__":
-    sections = {method: functools.partial(race, method) for method in ("encode", "decode")}
-    main(__doc__, "higgs-full", sections, Ours)
+    main(__doc__, "higgs-full", {"race": race}, Ours)

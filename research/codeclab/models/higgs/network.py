@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from codeclab.layers.conv import gap_frames, total_reach
+from codeclab.layers.conv import gap_frames
 from codeclab.layers.linear import Linear, Precision
 from codeclab.layers.quantizers.codebook import nearest
 from codeclab.layers.quantizers.cosine import CosineLevel, CosineQuantizer
 from codeclab.layers.signal import Signal
 from codeclab.layers.task import Outputs, Task
 from codeclab.models.dac.network import DecoderLayers, EncoderLayers
+from codeclab.models.higgs.acoustic import acoustic_features
 from codeclab.models.higgs.config import HiggsConfig
 from codeclab.models.higgs.semantic import SemanticEncoder
 from codeclab.models.networks import BaseDecoder, BaseEncoder
@@ -71,9 +72,7 @@ class Encoder(BaseEncoder):
         hop = self.cfg.hop
         # The zeros that complete a clip's last frame count as audio.
         x = Signal(x.masked(), jnp.repeat(x.live[:, ::hop], hop, axis=1))
-        around = (0, 0), tuple(map(int, total_reach(self.acoustic.convs)))
-        padded = Signal(jnp.pad(x.values, (*around, (0, 0))), jnp.pad(x.live, around))
-        branches = self.acoustic.convolve(padded).values, self.semantic(x)
+        branches = acoustic_features(self.acoustic, x), self.semantic(x)
         latents = self.fc(jnp.concatenate(branches, axis=-1))
         return None, {"latents": latents, "codes": self.quantizer.quantize(latents, axis)}
 
