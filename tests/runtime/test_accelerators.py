@@ -36,6 +36,7 @@ def simulate(monkeypatch, platform="cuda"):
 def test_the_ring_gives_what_attention_over_the_whole_clip_does(monkeypatch, block):
     simulate(monkeypatch)
     monkeypatch.setattr(attention, "ACCELERATOR_BLOCK", block)  # 4 does not divide the 11 slots
+    attention._attend_to_ring.clear_cache()
     options = {"precision": "float32", "rngs": nnx.Rngs(0)}
     layer = layers.Block(layers.Attention(8, 2, 1, 4, **options), abs, lambda: abs, scale=1)
     transformer = layers.Transformer([layer], window=7, rope_theta=100)

@@ -31,11 +31,14 @@ def rotary_turn(angles: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jax.lax.optimization_barrier((jnp.cos(angles)[:, None], jnp.sin(angles)[:, None]))
 
 
+@jax.jit
 def rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
     low, high = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
 
 
+# Under `jit`, all of a transformer's layers share one trace, which shortens a process's start.
+@functools.partial(jax.jit, static_argnames="precision")
 def _attend_to_recent(
     kv_cache: KVCache, chunk: KVCache, query: jax.Array, at: Timeline, precision: Precision
 ) -> tuple[KVCache, jax.Array]:
@@ -58,6 +61,7 @@ def _attend_to_recent(
     return kv_cache, jax.lax.fori_loop(0, blocks, visit, RunningSoftmax.empty(query)).result()
 
 
+@functools.partial(jax.jit, static_argnames="precision")
 def _attend_to_ring(
     kv_cache: KVCache, chunk: KVCache, query: jax.Array, at: Timeline, precision: Precision
 ) -> tuple[KVCache, jax.Array]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from flax import nnx
 
 from codeclab.checks import whole_number
 from codeclab.errors import CodeclabError, warn
@@ -17,6 +16,7 @@ from codeclab.models.base import Decoder, Encoder, Windowed
 from codeclab.storage.files import read_json_object
 from codeclab.weights import table
 from codeclab.weights.checkpoint import CONFIG, Checkpoint
+from codeclab.weights.outline import outline
 from codeclab.weights.settings import WINDOW
 from codeclab.weights.table import Count, Entry, Place
 from codeclab.weights.writing import FileType, write_json
@@ -40,7 +40,7 @@ class Component(Generic[Network]):
 
     def outline(self, cfg: OwnConfig, **options: object) -> Network:
         """The network with shapes for weights."""
-        return nnx.eval_shape(lambda: self.network(cfg, **options, rngs=nnx.Rngs(0)))
+        return outline(lambda rngs: self.network(cfg, **options, rngs=rngs))
 
     def load(self, checkpoint: Checkpoint, place: Place, **options: object) -> tuple[Network, str]:
         """The network, and the digest of its weights."""

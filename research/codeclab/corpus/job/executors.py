@@ -1,7 +1,6 @@
 """Executors map a function over tasks. This file has their interface, and the one for this host."""
 
 import contextlib
-import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -11,6 +10,7 @@ from codeclab.corpus.inputs.decode_row import DecodedRow
 from codeclab.corpus.inputs.prefetch import Readers, RowsToRead
 from codeclab.corpus.job.progress import Progress, Reporter
 from codeclab.hosts import usable_cores
+from codeclab.runtime.collector import collecting_seldom
 
 _TASKS_A_DEVICE = 4  # with fewer, the devices share each task, so that none is left idle
 _READERS_A_DEVICE = 16
@@ -120,8 +120,10 @@ class LocalExecutor(Generic[Model]):
             if len(models) == 1:
                 work(models[0])
                 return
-            # A user's code may leave audio in cycles, which must not wait longer for the collector.
-            collecting = contextlib.nullcontext() if self._runs_users_code else _collecting_seldom()
+            # Collections pause all threads, and rows make no cycles. But a user's code may leave
+            # audio in cycles, which must not wait longer for the collector.
+            seldom = collecting_seldom(_OBJECTS_A_COLLECTION)
+            collecting = contextlib.nullcontext() if self._runs_users_code else seldom
             with collecting, ThreadPoolExecutor(len(models), "device") as pool:
                 threads = [pool.submit(work, model) for model in models]
                 has_ended = False
@@ -134,15 +136,3 @@ class LocalExecutor(Generic[Model]):
                         progress.stopping = True
                 for thread in done:
                     thread.result()
-
-
-@contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """Raise the GC threshold: collections pause all threads, and rows make no cycles."""
-    threshold, *older = before = gc.get_threshold()
-    if threshold:  # 0 is off
-        gc.set_threshold(max(threshold, _OBJECTS_A_COLLECTION), *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)

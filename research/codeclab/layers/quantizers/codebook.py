@@ -4,6 +4,8 @@
 runs in float32, whatever the precision of the network around it.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -36,11 +38,14 @@ def cheapest(cost: jax.Array, axis: str | None) -> jax.Array:
     return least(jnp.where(dearer, jnp.inf, index.astype(jnp.float32))).astype(jnp.int32)
 
 
+# Under `jit`, all of a quantizer's codebooks share one trace, which shortens a process's start.
+@functools.partial(jax.jit, static_argnames="axis")
 def nearest(rows: jax.Array, x: jax.Array, axis: str | None = None) -> jax.Array:
     """Vectors [..., D] -> the index of the nearest of `rows` [size, D] to each."""
     return cheapest(0.5 * (rows * rows).sum(-1) - einsum("...d,nd->...n", x, rows, "float32"), axis)
 
 
+@functools.partial(jax.jit, static_argnames="axis")
 def look_up(rows: jax.Array, codes: jax.Array, axis: str | None = None) -> jax.Array:
     """Codes [...] -> their rows [..., D]. The code -1 gives zeros."""
     local = codes - _first_row(len(rows), axis)

@@ -5,8 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from flax import nnx
-
 from codeclab.errors import CodeclabError
 from codeclab.layers.linear import Precision
 from codeclab.models.wav2vec2 import names
@@ -16,6 +14,7 @@ from codeclab.models.wav2vec2.vocabulary import Vocabulary
 from codeclab.storage.files import PathLike, read_json_object
 from codeclab.weights import table
 from codeclab.weights.checkpoint import CONFIG, Checkpoint, open_checkpoint
+from codeclab.weights.outline import outline
 from codeclab.weights.settings import parse_config
 
 _MODEL_TYPES = ("wav2vec2", "hubert")
@@ -63,7 +62,7 @@ def load(where: PathLike, place: table.Place, precision: Precision = "float32") 
     cfg = parse_settings(settings | _preprocessing(checkpoint), checkpoint)
     tensors = names.with_present_names(checkpoint.tensors)
     cfg = dataclasses.replace(cfg, ctc_head=f"{names.HEAD}.weight" in tensors.shapes)
-    model = nnx.eval_shape(lambda: Wav2Vec2(cfg, precision=precision, rngs=nnx.Rngs(0)))
+    model = outline(lambda rngs: Wav2Vec2(cfg, precision=precision, rngs=rngs))
     entries = names.table(model, names.prefix_of(tensors.shapes))
     checkpoint.ignore("tensors", table.check(entries, tensors, names.is_unused))
     vocabulary = _vocabulary(checkpoint, cfg) if cfg.ctc_head else None
