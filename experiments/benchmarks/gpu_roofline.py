@@ -122,7 +122,7 @@ class Program:
                 trips = int(attribute(each, r'known_trip_count":\{"n":"(\d+)'))
                 yield from list(self.kernels(attribute(each, r"body=%([^\s,]+)"))) * trips
             elif each.opcode == "conditional":
-                names = re.findall(r"%([^\s,]+)", attribute(each, r"branch_computations=\{(.*?)\}"))
+                names = re.findall(r"%([^\s,}]+)", attribute(each, r"(_computations?=.*)"))
                 branches = [list(self.kernels(branch)) for branch in names]
                 yield from max(branches, key=lambda some: sum(x.seconds for x in some))
             elif each.opcode not in _NOT_KERNELS:

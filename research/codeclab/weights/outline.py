@@ -25,7 +25,7 @@ def outline(make: Callable[[nnx.Rngs], Network]) -> Network:
 
     def with_same_key() -> Network:
         rngs = nnx.Rngs(0)
-        rngs.default = _SameKey(0, tag="default")
+        rngs.default = _SameKey(0, tag="default")  # type: ignore[attr-defined]
         return make(rngs)
 
     network = nnx.eval_shape(with_same_key)
