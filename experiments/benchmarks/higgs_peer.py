@@ -30,7 +30,7 @@ class Peer:
     def encode(self) -> None:
         self.codes = []
         for wave in self.waves:
-            padded = self.extractor(wave, sampling_rate=24000, return_tensors="pt").input_values
+            padded = self.extractor(wave, sampling_rate=24000, return_tensors="pt")["input_values"]
             self.codes.append(self.model.encode(padded.to(self.device)).audio_codes.cpu())
 
     @torch.inference_mode()
