@@ -36,10 +36,11 @@ class Part(NamedTuple):
         return f"{self.rank}/{self.hosts}"
 
 
-def find_part(text: str | None) -> Part:
-    """`I/N` counted from 0, "slurm", or "jax". None is the whole corpus."""
-    if text is None:
+def find_part(given: str | tuple[int, int] | None) -> Part:
+    """`(i, n)` or "I/N" counted from 0, "slurm", or "jax". None is the whole corpus."""
+    if given is None:
         return Part(0, 1)
+    text = "/".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
     if text == "slurm":
         return from_slurm(os.environ)
     if text == "jax":

@@ -92,6 +92,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from codeclab.sources.options import split_names
 
+    common.claim_no_other_devices(args)
     names = (
         *("aligner", "asr", "language", "min_seconds", "max_seconds", "min_confidence"),
         *("rttm", "speaker_model", "speaker_distance", "drop_corrections", "part", "ray"),

@@ -131,7 +131,7 @@ def tokenize(
             loudness, trim, max_seconds, channels, transform, transform_version
         ),
         shard_rows=None if shard_rows is None else whole_number("shard_rows", shard_rows),
-        part=_part(part),
+        part=hosts.find_part(part),
         workers=None if workers is None else whole_number("workers", workers, most=MOST_WORKERS),
         progress=progress,
         update=update or prune,
@@ -197,12 +197,6 @@ def _open_sources(source: Source) -> Sequence[Source]:
 
 def _ignore(failure: Failure) -> None:
     pass
-
-
-def _part(given: object) -> hosts.Part:
-    if isinstance(given, tuple | list):
-        given = "/".join(map(str, given))
-    return hosts.find_part(None if given is None else str(given))
 
 
 def _latents(given: object) -> str | None:

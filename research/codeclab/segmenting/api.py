@@ -109,7 +109,8 @@ def segment(
     if rttm is not None and speaker_model is not None:
         raise CodeclabError("rttm and speaker_model: each names the speakers; give one of them")
     check_metrics(options)
-    reading, folder, share = sources.source_options(source_options), Location.of(out), _part(part)
+    reading, folder = sources.source_options(source_options), Location.of(out)
+    share = hosts.find_part(part)
     if ray is not None and (share.hosts > 1 or mesh not in (None, "cpu")):
         raise CodeclabError(
             "ray: shares out the recordings itself, one to each GPU; leave out --part, and give "
@@ -154,9 +155,3 @@ def _as_tuple(given: object) -> tuple[Any, ...]:
 
 def _ignore(failure: Failure) -> None:
     pass
-
-
-def _part(given: object) -> hosts.Part:
-    if isinstance(given, tuple | list):
-        given = "/".join(map(str, given))
-    return hosts.find_part(None if given is None else str(given))
