@@ -13,6 +13,7 @@ import soundfile
 
 import codeclab
 from codeclab import CodeclabError, CodeclabWarning
+from codeclab.cli import common
 from codeclab.segmenting import folder, page
 from tests import support
 from tests.recognition import tones
@@ -50,6 +51,17 @@ def test_the_command(cli):
     result = cli("segment", "in", "-o", "out", "--aligner", tones.aligner())
     assert (result.status, "segmented 2 of 5" in result.out) == (0, True)
     assert not Path("out/failures.jsonl").exists()
+
+
+@pytest.mark.parametrize(("devices", "is_kept_to_the_cpu"), [("cpu", True), ("1", False)])
+def test_the_command_claims_no_accelerator_that_it_will_not_use(
+    cli, monkeypatch, devices, is_kept_to_the_cpu
+):
+    calls = []
+    monkeypatch.setattr(common, "leave_accelerators_alone", lambda: calls.append(True))
+    options = "--aligner", tones.aligner(), "--devices", devices
+    assert cli("segment", "in/a.wav", "-o", "out", *options).status == 0
+    assert bool(calls) == is_kept_to_the_cpu
 
 
 @pytest.mark.slow
