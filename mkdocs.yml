@@ -56,6 +56,7 @@ nav:
   - Guides:
       - docs/encoding.md
       - docs/corpora.md
+      - docs/segmenting.md
       - docs/preparing.md
       - docs/importing.md
       - docs/speaking-model.md

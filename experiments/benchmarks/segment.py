@@ -7,11 +7,13 @@ text   with the text, on each kind of recording in segment_recordings.py
 asr    with no text: whisper-base, and Resemblyzer for the speakers. It needs the torch extra, and
        `pip install --no-deps resemblyzer && pip install librosa webrtcvad-wheels`
 speed  beside the recogniser's forward pass, and beside WhisperX (in PYTHON) on the same model
-scale  six minutes beside an hour
+scale  six minutes beside an hour. With --tones it takes seconds, since the speech and the model
+       are the tests' stand-ins; then the time is nearly all the work around the network
 """
 
 import argparse
 import collections
+import importlib
 import itertools
 import json
 import sys
@@ -20,6 +22,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jiwer
 import numpy as np
@@ -30,6 +33,7 @@ import common
 import segment_recordings as recordings
 from codeclab.evaluation.metrics import judges
 from codeclab.recognition import recogniser
+from codeclab.segmenting import models
 from segment_recordings import RATE, Row, Sentence
 from worker import Worker, serve
 
@@ -126,26 +130,26 @@ def without_text(args: argparse.Namespace, work: Path) -> None:
 
 
 class Ours:
-    """The contestant. Each `segment` loads the model again, and its time includes that."""
+    """The contestant. Its model is loaded once, as the peer's is, and that is not timed."""
 
-    def __init__(self) -> None:
-        self._recogniser: recogniser.Recogniser | None = None
+    def __init__(self, model: str) -> None:
+        self._recogniser = recogniser.Recogniser(model)
 
     def segment(self, audio: str, text: str) -> dict[str, Any]:
         before = time.process_time()
-        rows = segmented(Path(audio), text)
+        with mock.patch.object(models, "Recogniser", return_value=self._recogniser):
+            rows = segmented(Path(audio), text)
         clips = [{name: row[name] for name in ("offset", "duration", "text")} for row in rows]
         return {"rows": clips, "cpu_seconds": time.process_time() - before}
 
     def forward(self, audio: str) -> None:
         """Over the recording in pieces that just fill the runtime's rows, with no overlap."""
-        self._recogniser = self._recogniser or recogniser.Recogniser()
         wave, size = soundfile.read(audio, dtype="float32")[0], 768 * 320
         self._recogniser.logits([wave[at : at + size] for at in range(0, len(wave), size)], RATE)
 
 
-def contestant() -> Worker:
-    return Worker(sys.executable, __file__, "--serve")
+def contestant(model: str = recogniser.DEFAULT) -> Worker:
+    return Worker(sys.executable, __file__, "--serve", model)
 
 
 def true_segments(truth: Sequence[Sentence]) -> list[dict[str, Any]]:
@@ -202,14 +206,26 @@ def speed(args: argparse.Namespace, work: Path) -> None:
 
 
 def scale(args: argparse.Namespace, work: Path) -> None:
+    sys.path.append(str(common.HERE.parents[1]))
+    tones = importlib.import_module("tests.recognition.tones")
+    audio = work / "talk.wav"
+
+    def record(minutes: float) -> tuple[list[Sentence], str]:
+        if not args.tones:
+            return recordings.make(audio, args.seeds[0], minutes, "drifting")
+        texts = tones.sentences(round(minutes * 28), args.seeds[0])  # each lasts about 2.1 s
+        said = tones.record(audio, texts, text=False)
+        return [Sentence(s.start, s.end, s.text, s.speaker) for s in said], " ".join(texts)
+
     costs, peaks = [], []
-    with contestant() as ours:
+    with contestant(str(tones.aligner()) if args.tones else recogniser.DEFAULT) as ours:
         for minutes in 0.3, 6, 60:  # the first only compiles
-            truth, text = recordings.make(work / "talk.flac", args.seeds[0], minutes, "drifting")
-            reply = ours.call("segment", audio=work / "talk.flac", text=text)
-            costs.append(reply.value["cpu_seconds"] / minutes)
+            truth, text = record(minutes)
+            reply = ours.call("segment", audio=audio, text=text)
+            costs.append(reply.value["cpu_seconds"] / truth[-1].end)
             peaks.append(reply.peak_bytes / 1e6)
-    print("an hour beside six minutes")
+    print(f"{truth[-1].end / 60:.0f} minutes beside a tenth of that")
+    common.report("CPU seconds for an hour of audio", 3600 * costs[2])
     common.report("CPU time for each minute of audio, as a ratio", costs[2] / costs[1], most=1.1)
     common.report(f"peak memory ({peaks[2]:,.0f} MB), as a ratio", peaks[2] / peaks[1], most=1.2)
     found = recordings.score(reply.value["rows"], truth)
@@ -221,15 +237,16 @@ def main() -> None:
     sections = {"text": with_text, "asr": without_text, "speed": speed, "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[2, 3, 4])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4])
     parser.add_argument("--kinds", nargs="+", choices=recordings.KINDS, default=recordings.KINDS)
     parser.add_argument("--minutes", type=float, default=4, help="of the recording for speed")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each contestant takes")
     parser.add_argument("--peer-python", help="the interpreter of an environment with whisperx")
-    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--tones", action="store_true", help="for scale: use the tests' stand-ins")
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
-        serve(Ours)
+        serve(lambda: Ours(args.serve))
         return
     common.describe_machine("cpu")
     for name in args.only:
