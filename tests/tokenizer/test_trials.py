@@ -175,3 +175,46 @@ def test_a_decoders_task_is_tried_too():
     tok = Tokenizer.from_modules(*models.build(Config(width=8, num_quantizers=2)), mesh=1)
     with pytest.raises(CodeclabError, match="samples depend on its neighbours"):
         tok.decode(np.zeros((9, 2), int))
+
+
+def shared_table(table, codes):
+    return table[codes + 8 * jnp.arange(3)]
+
+
+def own_tables(table, codes):
+    return jnp.stack([table[8 * k :][:8][codes[..., k]] for k in range(3)], axis=2)
+
+
+@pytest.mark.slow
+@pytest.mark.quick_compiles
+@pytest.mark.parametrize("masks", [True, False])
+@pytest.mark.parametrize("look_up", [shared_table, own_tables])
+def test_a_decoder_that_takes_a_left_out_code_as_an_index_decodes_no_fewer(look_up, masks):
+    sizes = {"sampling_rate": 16000, "hop": 320, "hidden_size": 8, "num_quantizers": 3}
+    fields = [(name, int, size) for name, size in (sizes | {"codebook_size": 8}).items()]
+    config = dataclasses.make_dataclass("Config", fields, frozen=True)
+
+    class Encoder(nnx.Module):
+        def __init__(self, cfg, *, precision, rngs):
+            self.cfg = cfg
+
+    class Decoder(nnx.Module):
+        def __init__(self, cfg, *, precision, rngs):
+            self.cfg, self.frames = cfg, nnx.Embed(24, 320, rngs=rngs)
+
+        def __call__(self, codes, lengths):
+            parts = look_up(self.frames.embedding[...], codes)
+            return (
+                jnp.where(masks & (codes[..., None] < 0), 0, parts).sum(2).reshape(len(codes), -1)
+            )
+
+    models.register("left-out-trial", config, Encoder, Decoder)
+    tok = Tokenizer.from_modules(*models.build(config()), mesh=1)
+    codes = np.random.default_rng(0).integers(8, size=(9, 3))
+    parts = shared_table(tok.decoder.frames.embedding[...], codes)
+    np.testing.assert_allclose(tok.decode(codes), parts.sum(1).ravel(), atol=1e-6)
+    if masks:
+        np.testing.assert_allclose(tok.decode(codes[:, :1]), parts[:, 0].ravel(), atol=1e-6)
+    else:
+        with pytest.raises(CodeclabError, match=r"takes the code -1.*as an index"):
+            tok.decode(codes[:, :1])

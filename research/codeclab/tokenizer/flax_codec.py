@@ -37,7 +37,13 @@ from codeclab.tokenizer.codec import (
 )
 from codeclab.tokenizer.loaded import LoadedModel, Snapshot
 from codeclab.tokenizer.quantizing import DEQUANTIZING, QUANTIZING
-from codeclab.tokenizer.trials import DecoderTrial, EncoderTrial, Trial, UserNetwork
+from codeclab.tokenizer.trials import (
+    DecoderTrial,
+    EncoderTrial,
+    FewerCodebooksTrial,
+    Trial,
+    UserNetwork,
+)
 
 
 class FlaxCodec(Codec):
@@ -127,9 +133,7 @@ class FlaxCodec(Codec):
         if self._trusted or (kind in self._tried and self._tried[kind].matches(network)):
             return
         with memory.explained_on(self.mesh):
-            trial = self._trial(kind, network)
-            trial.check_batching(self._rows()[0])
-            trial.check_saved_copy(self.loaded.family)
+            self._trial(kind, network).check(self._rows()[0], self.loaded.family)
         self._tried[kind] = Snapshot(network)
 
     def _trial(self, kind: type[Trial], network: UserNetwork) -> Trial:
@@ -211,6 +215,8 @@ class FlaxCodec(Codec):
     def decoder_block(self, values: np.ndarray, seed: int = 0, start: int = 0) -> np.ndarray:
         """A clip's codes or latents from the frame `start` on, as the decoder's step takes them."""
         if values.dtype.kind in "iu":
+            if values.shape[1] < self.num_codebooks:
+                self._try(FewerCodebooksTrial, self.loaded.decoder)
             values = self._all_codebooks(values)
         if self.draws_noise:
             values = with_noise_columns(values, seed, start)

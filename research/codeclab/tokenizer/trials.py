@@ -121,6 +121,11 @@ class Trial:
         are_few = changed_frames.sum() <= max(_CLIPS, _FLIPPED_SHARE * _CLIPS * self._frames)
         return not is_exact or (are_few and changed_frames.max() <= _CLIPS // 2)
 
+    def check(self, mesh: Mesh, family: Family) -> None:
+        """Make all the checks of this trial."""
+        self.check_batching(mesh)
+        self.check_saved_copy(family)
+
     def check_batching(self, mesh: Mesh) -> None:
         """Try the outputs' shapes, and that a clip's outputs are the same among other clips.
 
@@ -258,4 +263,43 @@ class DecoderTrial(Trial):
             raise CodeclabError(
                 f"{self._name}: its decoder gave {wave.size:,} {wave.dtype} values for "
                 f"{self._frames} frames; return {samples:,} floats, or correct hop or output_rate"
+            )
+
+
+class FewerCodebooksTrial(DecoderTrial):
+    """For a decoder that is to get only the first codebooks, and -1 in place of the others."""
+
+    def check(self, mesh: Mesh, family: Family) -> None:
+        """Try that -1 is not used as an index, to which JAX answers with another code's entry."""
+        *_, size_before, size = self._made_by.sizes(self._network.cfg.num_quantizers)
+        *_, before, last = self._clips[0].T
+
+        def decoded(before: np.ndarray | int, last: np.ndarray | int) -> np.ndarray:
+            """The first clip's audio, with these codes in its last two codebooks."""
+            codes = self._clips[:1].copy()
+            codes[..., -2], codes[..., -1] = before, last
+            return self._run(self._network, codes, [self._frames])["wave"].astype(np.float32)
+
+        def same(ours: np.ndarray, theirs: np.ndarray) -> bool:
+            tolerance = 1e-4 if self._made_by.precision == "float32" else 1e-2
+            return bool(np.abs(theirs - ours).max() <= tolerance * np.abs(ours).max())
+
+        left_out, whole = decoded(before, -1), decoded(before, last)
+        # With a table for each codebook, a negative index counts from that table's end.
+        wraps = (
+            same(left_out, decoded(before, size - 1))
+            and same(whole, decoded(before, last - np.int64(size)))
+            and not same(left_out, whole)
+        )
+        # With one table for all, it reaches into the codebook before, so the two can trade places.
+        spills = same(
+            left_out, decoded(size_before - 1, before - np.int64(size_before))
+        ) and not same(left_out, decoded(size_before - 1, -1))
+        if wraps or spills or not np.isfinite(left_out).all():
+            refuse_if(
+                self._strict,
+                f"{self._name}: its decoder takes the code -1, which marks a codebook that is left "
+                "out, as an index",
+                "decode all the codebooks, or mask it, as by jnp.where(codes[..., None] < 0, 0, x)",
+                _INSIST,
             )
