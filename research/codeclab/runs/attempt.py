@@ -13,8 +13,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from codeclab.errors import CodeclabError, one_line
+from codeclab.formats.run_versions import EXPERIMENT_COPY, MODULE_COPIES, logic_digest
 from codeclab.runs import cluster, configs, inputs
-from codeclab.runs.code import EXPERIMENT_COPY, MODULE_COPIES, edited_file, logic_digest
+from codeclab.runs.code import edited_file
 from codeclab.runs.experiment import Experiment, describe
 from codeclab.runs.folder import (
     FAILED,
@@ -106,7 +107,7 @@ class PlannedRun:
         """
         check_writable(self.folder)
         if (earlier := self.earlier_run()) and earlier.status == FINISHED:
-            self._note_allowed_code(earlier)
+            self._note_allowed(earlier)
             return earlier
         with self.lock() if cluster.is_first() else contextlib.nullcontext() as locked:
             run = self._begin()
@@ -152,11 +153,17 @@ class PlannedRun:
     def _digests_of_inputs(self) -> dict[str, str]:
         return inputs.digests(self.config, self.folder) if cluster.is_first() else {}
 
-    def _note_allowed_code(self, run: Run) -> None:
-        """So that reports group the run with the seeds that the edited code adds."""
+    def _note_allowed(self, run: Run) -> None:
+        """So that reports group the run with the seeds that the edited code or data adds."""
+        record = dict(run._record)
         digest = logic_digest(self.experiment.code)
-        if self.allowed.code_change and cluster.is_first() and run._code_digest != digest:
-            write_record(self.folder, run._record | {"same_as_code": digest})
+        if self.allowed.code_change and run._code_digest != digest:
+            record["same_as_code"] = digest
+        read, known = record.get("inputs", {}), self.allowed.known_paths
+        if self.allowed.data_change and inputs.changed_path(read, known):
+            record["same_as_inputs"] = inputs.digests_now(read, known)
+        if record != run._record and cluster.is_first():
+            write_record(self.folder, record)
 
     def _begin(self) -> Run:
         earlier = self.earlier_run()

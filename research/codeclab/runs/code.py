@@ -1,8 +1,6 @@
 """An experiment's code: its file, and the user's modules that it imports. A run keeps a copy."""
 
 import ast
-import functools
-import hashlib
 import importlib.util
 import itertools
 import os
@@ -11,12 +9,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-EXPERIMENT_COPY = "experiment.py"
-MODULE_COPIES = "code"
+from codeclab.formats.run_versions import logic, parse
+
 MODULE_PREFIX = "codeclab_experiment_"  # of the name under which an experiment is imported
 
 _INSTALLED = {"site-packages", "dist-packages"}
-_CHOOSE_CONFIGS = {"sweep", "QUICK"}  # runs record their configs, so these bear on no result
 
 _imported: dict[Path, bytes] = {}  # the users' modules, as they were when last imported
 
@@ -50,7 +47,7 @@ def imported_files(experiment: Path) -> dict[str, Path]:
 
 def _imports(file: Path, name: str) -> Iterator[str]:
     """Whatever may be a module that the file imports, and its packages, as `package/module`."""
-    for node in ast.walk(_parse(file.read_bytes())):
+    for node in ast.walk(parse(file.read_bytes())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             start: list[str] = []
             if isinstance(node, ast.ImportFrom):
@@ -116,51 +113,6 @@ def edited_file(folder: Path, code: Mapping[str, bytes]) -> str | None:
     """The first of a run's copies that does something else than the file in `code` does."""
     for name, source in code.items():
         copy = folder / name
-        if copy.is_file() and _logic(name, copy.read_bytes()) != _logic(name, source):
+        if copy.is_file() and logic(name, copy.read_bytes()) != logic(name, source):
             return name
     return None
-
-
-def logic_digest(code: Mapping[str, bytes]) -> str:
-    """Equal for two versions of an experiment's files if they do the same."""
-    logic = [(name, _logic(name, code[name])) for name in sorted(code)]
-    return hashlib.sha256(ascii(logic).encode()).hexdigest()[:8]
-
-
-@functools.lru_cache(maxsize=256)  # the runs of a sweep have the same copies
-def _logic(name: str, source: bytes) -> list[str]:
-    """The statements, without layout, comments, docstrings, the sweep and the quick setting."""
-    tree = _parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            node.body = [line for line in node.body if not _is_docstring(line)]
-    others = [line for line in tree.body if _defined_by(line) not in _CHOOSE_CONFIGS]
-    used = {node.id for line in others for node in ast.walk(line) if isinstance(node, ast.Name)}
-    # In another module, or if other code uses it, such a name may be that of a sine sweep.
-    left_out = _CHOOSE_CONFIGS - used if name == EXPERIMENT_COPY else set()
-    return [ast.unparse(line) for line in tree.body if _defined_by(line) not in left_out]
-
-
-def _defined_by(line: ast.stmt) -> str | None:
-    """The one name that the statement gives a value, or whose dict it adds to."""
-    if isinstance(line, ast.FunctionDef):
-        return line.name
-    if isinstance(line, ast.Assign) and len(line.targets) == 1:
-        target = line.targets[0]
-    elif isinstance(line, ast.AnnAssign | ast.AugAssign):
-        target = line.target
-    else:
-        return None
-    target = target.value if isinstance(target, ast.Subscript) else target
-    return target.id if isinstance(target, ast.Name) else None
-
-
-def _is_docstring(line: ast.stmt) -> bool:
-    return isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant)
-
-
-def _parse(source: bytes) -> ast.Module:
-    try:
-        return ast.parse(source)
-    except (SyntaxError, ValueError):  # importing the file will say so
-        return ast.Module([], [])

@@ -8,6 +8,7 @@ import functools
 import io
 import math
 import os
+import types
 import typing
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import tyro
 
+from codeclab.checks import brief
 from codeclab.errors import CodeclabError
 from codeclab.runs import stored_values
 from codeclab.runs.given_speech import as_speech
@@ -138,11 +140,15 @@ def _parse(annotation: Any, words: tuple[str, ...]) -> object:
         return tyro.cli(holder, args=args, config=_TYRO_OPTIONS, add_help=False).value
 
 
-def _takes_only(annotation: Any, *types: type) -> bool:
+def _takes_only(annotation: Any, *kinds: type) -> bool:
     """Whether a field holds nothing but those types and None, alone or in a tuple."""
     if inner := typing.get_args(annotation):
-        return all(_takes_only(part, *types) for part in inner)
-    return annotation in (*types, type(None), ...)
+        return all(_takes_only(part, *kinds) for part in inner)
+    return annotation in (*kinds, type(None), ...)
+
+
+def _is_dict(annotation: Any) -> bool:
+    return (typing.get_origin(annotation) or annotation) is dict
 
 
 def _respelt(word: str) -> str:
@@ -158,6 +164,10 @@ def _typed(field: Field, value: object) -> object:
     annotation = field.annotation
     if annotation is Any and not isinstance(value, Words):
         return value
+    if _is_dict(annotation) and isinstance(value, Mapping):
+        return dict(value)
+    if annotation in (str, Path) and (value is None or isinstance(value, types.FunctionType)):
+        raise CodeclabError(f"{field.name}: is {brief(value)}; expected {annotation.__name__}")
     if _takes_only(annotation, str, Path):
         several = typing.get_origin(annotation) is tuple
         if (speech := as_speech(value)) is not None:
@@ -192,17 +202,23 @@ def make(cls: type[Config], *overrides: Mapping[str, object]) -> Config:
 def typed_fields(cls: type, override: Mapping[str, object]) -> dict[str, object]:
     """Each value as its field's type, by the field's full name."""
     known = {field.name: field for field in fields(cls)}
-    named = {_full_name(cls, given): value for given, value in _unnested(override)}
+    named = {_full_name(cls, given): value for given, value in _unnested(override, known)}
     return {name: _typed(known[name], value) for name, value in named.items()}
 
 
-def _unnested(override: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """The leaves of nested dicts and dataclasses, with dotted names."""
+def _unnested(
+    override: Mapping[str, object], known: Mapping[str, Field], prefix: str = ""
+) -> Iterator[tuple[str, object]]:
+    """The leaves of nested dicts and dataclasses, with dotted names. A field may hold one whole."""
     for name, value in override.items():
+        field = known.get(f"{prefix}{name}")
+        if field and (field.annotation is Any or _is_dict(field.annotation)):
+            yield field.name, value
+            continue
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             value = dataclasses.asdict(value)
         if isinstance(value, Mapping):
-            yield from _unnested(value, f"{prefix}{name}.")
+            yield from _unnested(value, known, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
 

@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from codeclab.errors import CodeclabError, one_line
+from codeclab.formats.run_versions import EXPERIMENT_COPY, MODULE_COPIES
 from codeclab.runs import configs
 from codeclab.runs.code import (
-    EXPERIMENT_COPY,
-    MODULE_COPIES,
     MODULE_PREFIX,
     forget_edited,
     imported_files,

@@ -1,8 +1,10 @@
 """A run, as experiments and their readers see it."""
 
+import dataclasses
 import functools
 import json
 import math
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsFloat
@@ -15,8 +17,8 @@ from codeclab.display.escaping import spreadsheet_text
 from codeclab.display.pages import facts_html
 from codeclab.errors import CodeclabError
 from codeclab.formats.provenance import check_version
+from codeclab.formats.run_versions import code_version
 from codeclab.runs import cluster
-from codeclab.runs.code import EXPERIMENT_COPY, MODULE_COPIES, logic_digest
 from codeclab.runs.metrics import MetricsLog, Row, write_audio
 from codeclab.storage.files import PathLike, atomic_write, read_json_object
 from codeclab.storage.locks import BusyError
@@ -119,11 +121,7 @@ class Run:
 
     @functools.cached_property
     def _code_digest(self) -> str | None:
-        """Equal for runs whose code does the same. None for the oldest, which kept no copy."""
-        if "same_as_code" in self._record or not (self.folder / EXPERIMENT_COPY).is_file():
-            return self._record.get("same_as_code")
-        files = [self.folder / EXPERIMENT_COPY, *(self.folder / MODULE_COPIES).rglob("*.py")]
-        return logic_digest({f.relative_to(self.folder).as_posix(): f.read_bytes() for f in files})
+        return code_version(self.folder, self._record)
 
     def _may_write(self) -> bool:
         """Whether this host writes. Raises `BusyError` once a later attempt has the run.
@@ -179,7 +177,18 @@ def as_row(step: int, numbers: Mapping[str, SupportsFloat]) -> Row:
 
 
 def as_json(value: object) -> object:
-    """An array as a list or a number, and a number that is not finite as None."""
+    """Arrays as lists, a data frame as a dict, and None for a number that is not finite.
+
+    That holds at any depth, since what JSON cannot hold is stored as text, which may be cut short.
+    """
     if hasattr(value, "tolist"):
         value = value.tolist()
+    elif (loaded := sys.modules.get("pandas")) and isinstance(value, loaded.DataFrame):
+        value = value.to_dict("split")
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {str(name): as_json(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -17,7 +17,9 @@ from codeclab.storage.locations import Location
 _MOST_FILES = 200_000  # of a folder, which may turn out to be a whole disk
 _REPORT_FILES = {"report.csv", "seeds.csv", "curves.png", "results.png"}
 _HASHED_BYTES = 64 << 20  # a larger file is known by its size and by this much of its start
-_TEXT_SUFFIXES = (".csv", ".json", ".jsonl", ".tsv")
+_LIST_SUFFIXES = (".csv", ".json", ".jsonl", ".tsv")
+_WEIGHT_SUFFIXES = (".bin", ".ckpt", ".gguf", ".msgpack", ".onnx", ".pt", ".pth", ".safetensors")
+_MOST_WEIGHT_FILES = 64  # more are a folder of features or codes
 
 
 def _values(value: object) -> Iterator[object]:
@@ -63,16 +65,19 @@ def digests(config: object, run_folder: Path) -> dict[str, str]:
 
 
 def changed_path(recorded: Mapping[str, str], known: dict[str, str | None]) -> str | None:
-    """The first path that now holds something else. One that is gone has not changed.
+    """The first path that now holds something else."""
+    now = digests_now(recorded, known)
+    return next((path for path in recorded if now[path] != recorded[path]), None)
+
+
+def digests_now(recorded: Mapping[str, str], known: dict[str, str | None]) -> dict[str, str]:
+    """Of the recorded paths. One that is gone has not changed.
 
     `known` keeps the digests, for the other runs of a sweep.
     """
-    for path, digest in recorded.items():
-        if path not in known:
-            known[path] = digest_of(path)
-        if known[path] not in (None, digest):
-            return path
-    return None
+    for path in recorded.keys() - known.keys():
+        known[path] = digest_of(path)
+    return {path: known[path] or digest for path, digest in recorded.items()}
 
 
 def digest_of(path: str) -> str | None:
@@ -97,7 +102,9 @@ def _digest_of_file(file: Path) -> str:
 
 
 def _digest_of_folder(folder: Path) -> str:
-    """The lists at its top are read too, since a corrected transcript may keep its size."""
+    """The lists and weights at its top are read too, since a change may keep their size."""
+    weights = sum(name.lower().endswith(_WEIGHT_SUFFIXES) for name in os.listdir(folder))
+    suffixes = _LIST_SUFFIXES + (_WEIGHT_SUFFIXES if weights <= _MOST_WEIGHT_FILES else ())
     digest = xxhash.xxh3_64()
     listed = (
         (prefix, name, size)
@@ -106,7 +113,7 @@ def _digest_of_folder(folder: Path) -> str:
         if name not in _REPORT_FILES
     )
     for prefix, name, size in itertools.islice(listed, _MOST_FILES):
-        is_list = not prefix and size and name.lower().endswith(_TEXT_SUFFIXES)
-        content = _digest_of_file(folder / name) if is_list else size
+        is_read = not prefix and size and name.lower().endswith(suffixes)
+        content = _digest_of_file(folder / name) if is_read else size
         digest.update(ascii((prefix, name, content)).encode())
     return digest.hexdigest()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codeclab.errors import CodeclabError
+from codeclab.formats.run_versions import data_versions
 from codeclab.runs.folder import FAILED, FINISHED, RUN_FILE, Run, escaped
 from codeclab.runs.metrics import Row
 from codeclab.storage.files import PathLike, is_hidden
@@ -122,18 +123,22 @@ def table_of_settings(runs: Sequence[Run]) -> "pandas.DataFrame":
     varied = [name for name in varied_fields(runs) if not is_seed(name)]
     several_experiments = len({run.experiment for run in runs}) > 1
     several_versions = has_versions(runs)
+    data = dict(zip(runs, data_versions([run._record for run in runs]), strict=True))
     rows = []
     for group in group_by_setting(runs):
         ended = [run for run in group if run.status in (FINISHED, FAILED)]
-        outcomes = [_outcome(run) if run.status == FINISHED else {} for run in ended]
+        outcomes = [_flat(_outcome(run)) if run.status == FINISHED else {} for run in ended]
         row: dict[str, Any] = {"experiment": group[0].experiment} if several_experiments else {}
         row |= {"code": group[0]._code_digest} if several_versions else {}
+        if any(data.values()):
+            row["inputs"] = next(filter(None, map(data.get, group)), None)
         row |= _columns(_setting(group[0], varied), "config.", taken={*row, "seeds"})
         row["seeds"] = len(outcomes)
         values = {
             name: [outcome.get(name) for outcome in outcomes] for name in numeric_names(outcomes)
         }
-        for column, of_seeds in _columns(values, "result.", taken=set(row)).items():
+        taken = {*row, *(f"{name}.std" for name in values)}
+        for column, of_seeds in _columns(values, "result.", taken).items():
             row[column], row[f"{column}.std"] = mean_and_std(of_seeds)
         rows.append(row)
     return _table(rows)
@@ -156,7 +161,8 @@ def has_seeds(runs: Sequence[Run]) -> bool:
 def group_by_setting(runs: Sequence[Run]) -> list[list[Run]]:
     """Runs of one experiment whose configs differ only by seed, in order of first appearance.
 
-    Runs of different versions of the code are never grouped, nor two with the very same config.
+    Runs of different versions of the code or the data are never grouped, nor two with the very
+    same config.
     """
     groups = collections.defaultdict(list)
     copies = collections.Counter[str]()
@@ -167,7 +173,17 @@ def group_by_setting(runs: Sequence[Run]) -> list[list[Run]]:
         setting = repr((run.experiment, run._code_digest, but_seeds))
         groups[setting, copies[identity]].append(run)
         copies[identity] += 1
-    return list(groups.values())
+    return [part for group in groups.values() for part in _by_data(group)]
+
+
+def _by_data(runs: Sequence[Run]) -> list[list[Run]]:
+    """A run that has recorded no data, such as a failed one, counts with the first version."""
+    versions = data_versions([run._record for run in runs])
+    first = next(filter(None, versions), None)
+    parts = collections.defaultdict(list)
+    for run, version in zip(runs, versions, strict=True):
+        parts[version or first].append(run)
+    return list(parts.values())
 
 
 def mean_and_std(values: Sequence[object]) -> tuple[float, float]:
@@ -197,6 +213,15 @@ def _setting(run: Run, fields: Sequence[str]) -> dict[str, Any]:
 def _outcome(run: Run) -> dict[str, Any]:
     """Its result, or while it has none, the last value of each metric."""
     return run.result or {name: value for row in all_rows(run) for name, value in row.items()}
+
+
+def _flat(values: dict[str, Any]) -> dict[str, Any]:
+    """With the items of nested dicts under dotted names, such as `test.wer`."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        inner = _flat(value) if isinstance(value, dict) else {}
+        flat |= {f"{name}.{key}": item for key, item in inner.items()} or {name: value}
+    return flat
 
 
 def _columns(values: dict[str, Any], prefix: str, taken: Collection[str]) -> dict[str, Any]:

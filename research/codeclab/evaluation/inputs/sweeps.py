@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from codeclab.errors import CodeclabError
+from codeclab.formats.run_versions import Record, code_version, data_versions
 from codeclab.storage.files import PathLike, read_json_object
 
 
@@ -18,11 +19,13 @@ def runs_by_setting(folder: PathLike) -> dict[str, list[Path]]:
     """The runs' folders, grouped under names such as `kind=rvq`. A lone setting's name is empty.
 
     Raises:
-        CodeclabError: If a run has not finished, since leaving out a seed could flatter the rest.
+        CodeclabError: If a run has not finished, since leaving out a seed could flatter the rest;
+            or if the seeds of a setting had different code or data.
     """
     configs: dict[Path, dict[str, Any]] = {}
+    records: dict[Path, Record] = {}
     for file in run_files(folder):
-        record = read_json_object(file)
+        records[file.parent] = record = read_json_object(file)
         if record.get("status") != "finished":
             raise CodeclabError(
                 f"{file.parent}: has the status {record.get('status')!r}; finish the sweep, or "
@@ -51,4 +54,23 @@ def runs_by_setting(folder: PathLike) -> dict[str, list[Path]]:
     for run in sorted(configs, key=order):
         named = [f"{short[f]}={configs[run].get(f)}" for f in varied if ends[f] != "seed"]
         settings[", ".join(named)].append(run)
+    for seeds in settings.values():
+        _refuse_versions({run: records[run] for run in seeds})
     return settings
+
+
+def _refuse_versions(seeds: dict[Path, Record]) -> None:
+    """Their mean would be that of no one system, and their spread would not be the seeds'."""
+    versions = {
+        "code": [code_version(run, record) for run, record in seeds.items()],
+        "data": data_versions(list(seeds.values())),
+    }
+    for kind, of_seeds in versions.items():
+        runs = {version: run for run, version in zip(seeds, of_seeds, strict=True) if version}
+        if len(runs) > 1:
+            first, second, *_ = runs.values()
+            raise CodeclabError(
+                f"{second}: had other {kind} than {first.name}, so they are not seeds of one "
+                "system; move one version's runs to another folder, or if the change alters no "
+                f"result, run the sweep again with --allow-{kind}-change"
+            )
