@@ -196,5 +196,5 @@ def test_all_means_are_of_the_same_clips(tmp_path):
 def test_speech_of_another_length_is_heard_whole_where_no_reference_is_needed(tmp_path):
     clips_in(tmp_path, NAMES[:1])
     seconds = Metric("seconds", lambda wave, rate: len(wave) / rate, needs_reference=False)
-    report = evaluate(tmp_path, lambda wave, rate: speech(3)[:32000], metrics=seconds)
+    report = evaluate(tmp_path, lambda wave, rate: (speech(3)[:32000], rate), metrics=seconds)
     assert values(report, "seconds") == [2]

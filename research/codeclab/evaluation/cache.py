@@ -13,7 +13,7 @@ import numpy as np
 
 from codeclab.errors import CodeclabError, one_line
 
-FORMAT_VERSION = 3  # a part of every key, so entries of other versions are never found
+FORMAT_VERSION = 4  # a part of every key, so entries of other versions are never found
 
 
 def digest(*parts: object) -> str:

@@ -34,6 +34,7 @@ _URL = re.compile(
 )
 # A video's id and times. Any other parameter may be a secret.
 _PUBLIC = re.compile(r"(?:v|list)=[\w-]{1,34}|(?:t|start|end)=[\d.hms]{1,9}", re.ASCII)
+_SECRETS = re.compile(rf"(?<=://){_LOGIN}|\?[\w.~%-]+=\S*?(?=::|[,:)]?(?:\s|$))")
 _NAMES_FILES = re.compile("audio|wav|path|file|dir|folder", re.IGNORECASE)
 _HOMES = ("home", "users")
 _MOUNTS = ("mnt", "media", "volumes", "net")
@@ -104,6 +105,11 @@ def hiders(
     strings_now = (s for column in names for value in values_of(column) for s in _strings(value))
     _keep_different(changed, {s for s in strings_now if s in shown_as and s not in changed})
     return dict.fromkeys(names, lambda value: _replaced(value, changed))
+
+
+def without_secrets(text: str) -> str:
+    """A name or a message, without the logins and the queries of the URLs in it."""
+    return _SECRETS.sub("", text) if "://" in text else text
 
 
 def _strings(value: object) -> Iterator[str]:

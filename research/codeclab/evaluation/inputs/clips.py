@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from codeclab.corpus.reading.paths import without_secrets
 from codeclab.errors import CodeclabError, CodeclabWarning, unless_bad_input
 from codeclab.evaluation.metrics.base import Label
 from codeclab.evaluation.metrics.prechecks import ClipOutline
@@ -35,7 +36,7 @@ class LoadedClip(NamedTuple):
 class Excerpt(NamedTuple):
     """Which part of which recording a clip is."""
 
-    recording: str | None  # the recording's path or label, as the source gives it
+    recording: str | None  # the recording's path or label; of a URL, no login or query
     segment: Segment
     channels: tuple[int, ...] | None  # None for the mix of all
     # These two are set by a corpus that cut, trimmed or levelled a row of its own source.
@@ -144,22 +145,30 @@ class Selection:
 
     def excerpt(self, row: Row) -> Excerpt:
         path = row.audio.name if row.audio else None
+        is_named = isinstance(path, str | os.PathLike) and path
         channels = self.source.reader.channels(row)
         return Excerpt(
-            recording=os.fspath(path) if isinstance(path, str | os.PathLike) and path else None,
+            recording=without_secrets(str(path)) if is_named else None,
             segment=self.source.reader.segment(row),
             channels=tuple(channels) if channels else None,
             piece_offset=_number(row.fields.get("piece_offset")),
             gain_db=_number(row.fields.get("gain_db")),
         )
 
+    def row_id(self, row: Row) -> str:
+        """Empty if the row has none."""
+        return without_secrets(self.text(row, "id") or "")
+
     def name(self, row: Row) -> str:
-        """The row's id, or else its recording, start and channels, or else its line."""
-        if row_id := self.text(row, "id"):
+        """The row's id, or else its recording, start and channels, or else its line.
+
+        Reports and saved audio get shared, so a URL's login and query are left out.
+        """
+        if row_id := self.row_id(row):
             return row_id
         recording, (offset, _), channels, *_ = self.excerpt(row)
         if recording is None:
-            return self.source.where(row)
+            return without_secrets(self.source.where(row))
         start = f" from {offset:g} s" if offset else ""
         channel = f" channel {'+'.join(map(str, channels))}" if channels else ""
         return f"{recording}{start}{channel}"

@@ -20,7 +20,12 @@ from codeclab.checks import brief
 from codeclab.errors import CodeclabError, CodeclabWarning, unless_bad_input
 from codeclab.evaluation.inputs.clips import LoadedClip, spread
 from codeclab.evaluation.inputs.matching import ClipNames, Match, Scope, by_scopes
-from codeclab.evaluation.inputs.systems import AudioSystem, Output, Waveform
+from codeclab.evaluation.inputs.systems import (
+    LENGTH_TOLERANCE_SECONDS,
+    AudioSystem,
+    Output,
+    Waveform,
+)
 from codeclab.evaluation.metrics import lag
 from codeclab.evaluation.metrics.waves import resample
 from codeclab.formats import audio as audio_io
@@ -29,7 +34,6 @@ from codeclab.formats.audio.reading import WHOLE, Segment, read_decoder
 from codeclab.formats.audio.recording import Recording
 from codeclab.storage.files import PathLike
 
-_LENGTH_TOLERANCE_SECONDS = lag.LONGEST_SECONDS + 0.1  # a codec may also pad to a whole frame
 _SAME_START_SECONDS = 1e-4
 _CLIPS_COMPARED = 8  # with their files, to settle what lengths cannot
 _COMPARING_RATE = 16000
@@ -182,10 +186,10 @@ class DecodedSystem(AudioSystem):
         fitting: list[Scope] = [
             scope
             for scope in wider
-            if length >= match.start(scope) + match.seconds - _LENGTH_TOLERANCE_SECONDS
+            if length >= match.start(scope) + match.seconds - LENGTH_TOLERANCE_SECONDS
         ]
         may_be_clip = Scope.CLIP in match.scopes and not (wider and self._given.holds)
-        if may_be_clip and abs(length - match.seconds) <= _LENGTH_TOLERANCE_SECONDS:
+        if may_be_clip and abs(length - match.seconds) <= LENGTH_TOLERANCE_SECONDS:
             fitting.append(Scope.CLIP)
         if fitting:
             return fitting

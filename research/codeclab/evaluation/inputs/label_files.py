@@ -17,8 +17,8 @@ ROUNDING_SECONDS = 0.011  # aligners round to 10 ms
 # Pauses, noises and word boundaries. Tags such as <b>, <p:> and [SIL] are no phones either.
 _GAPS = {"", "sil", "silb", "sile", "sp", "spn", "nsn", "pau", "h#", "_", "|", "\u2581"}
 _TAG = re.compile(r"<.+>|\[.+\]|\{.+\}")
-# Kaldi's place in the word, as in AH_B, and ARPAbet's stress, as in AH0.
-_MARKS = re.compile(r"((?<=^[AEIOU][A-Z])[012])?(_[BIES])?$")
+# IPA's stress marks; ARPAbet's, as in AH0; and Kaldi's place in the word, as in AH_B.
+_MARKS = re.compile(r"[\u02c8\u02cc]|((?<=^[AEIOU][A-Z])[012])?(_[BIES])?$")
 # By Praat's rule, a file's data are its quoted texts and the numbers that stand alone.
 _TEXTGRID_VALUE = re.compile(r'"((?:[^"]|"")*)"|(?<![^\s=])([-+]?\.?\d[\d.,eE+-]*)(?!\S)')
 _PHONE_TIER = re.compile(r"(phon(e|eme)?s?|phn)$|^mau$", re.IGNORECASE)  # MAU is MAUS's name
@@ -30,7 +30,7 @@ class Alignment(NamedTuple):
 
     path: Path
     phones: dict[str | None, list[Label]]  # by the CTM's channel; a TextGrid has only None
-    end: float  # of the last label, pauses included
+    end: float  # of the last label, pauses included; a TextGrid's is that of its audio
 
 
 def read_alignments(place: Path) -> dict[str, Alignment]:
@@ -113,7 +113,8 @@ def _read_textgrid(path: Path) -> list[Label]:
     values = (text or number for text, number in _TEXTGRID_VALUE.findall(_read_text(path)))
     tiers = []
     try:
-        _type, _class, _start, _end, tier_count = itertools.islice(values, 5)
+        _type, _class, _start, end, tier_count = itertools.islice(values, 5)
+        last_gap = Label(float(end), float(end), "")
         for _ in range(int(tier_count)):
             kind, name, _start, _end, size = itertools.islice(values, 5)
             width = 3 if kind == "IntervalTier" else 2
@@ -131,4 +132,4 @@ def _read_textgrid(path: Path) -> list[Label]:
         raise CodeclabError(
             f"{path}: has the tiers {[name for name, _ in tiers]}; name exactly one tier 'phones'"
         )
-    return phones[0]
+    return [*phones[0], last_gap]

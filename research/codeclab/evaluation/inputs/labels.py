@@ -3,6 +3,7 @@
 import bisect
 import collections
 import itertools
+import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -20,7 +21,8 @@ from codeclab.storage.files import PathLike
 if TYPE_CHECKING:
     from codeclab.recognition.recogniser import Recogniser
 
-_OVERHANG_SECONDS = 0.5  # by which a label may start after its clip's end
+_OVERHANG_SECONDS = 0.5  # by which labels may end after their clip, or a TextGrid before it
+_LONGEST_USUAL_PHONE_SECONDS = 3  # even in song; counted in frames or milliseconds, they are longer
 _SLIVER_SECONDS = 1e-6  # a label that only touches the clip may overlap it by a rounding error
 
 
@@ -81,6 +83,8 @@ class FileLabels:
             self._scopes |= dict.fromkeys(group, scope)
             for match in group.values():
                 self._refuse_misplaced(match, scope)
+                self._refuse_short_textgrid(match, scope)
+        self._refuse_other_units(place)
 
     def of(self, clips: Sequence[LoadedClip], rate: int, cache: ScoreCache) -> list[list[Label]]:
         return [
@@ -156,7 +160,7 @@ class FileLabels:
             return
         end = match.start(scope) + match.seconds
         if scope is Scope.CLIP:
-            is_misplaced = phones[-1].start > end + _OVERHANG_SECONDS
+            is_misplaced = phones[-1].end > end + _OVERHANG_SECONDS
         else:  # trimming may have cut off some faint phones
             is_own = not match.names_recording
             is_misplaced = is_own and _duration(self._within(match, scope)) < _duration(phones) / 2
@@ -165,6 +169,25 @@ class FileLabels:
                 f"{self._alignments[match.file].path}: {match.file} has labels from "
                 f"{phones[0].start:g} to {phones[-1].end:g} s, but its clip ends at {end:g} s; "
                 "give times in seconds from the clip's start"
+            )
+
+    def _refuse_short_textgrid(self, match: Match, scope: Scope) -> None:
+        """A TextGrid states its audio's length. What it leaves of a clip would count as a pause."""
+        path, by_channel, length = self._alignments[match.file]
+        end = match.start(scope) + match.seconds
+        if None in by_channel and length < end - _OVERHANG_SECONDS:
+            raise CodeclabError(
+                f"{path}: is of {length:g} s of audio, but its clip ends at {end:g} s; align the "
+                "same audio that is evaluated"
+            )
+
+    def _refuse_other_units(self, place: Path) -> None:
+        """A recording's labels may run past any one clip, so only their lengths show the unit."""
+        lengths = [x.end - x.start for phones in self._phones.values() for x in phones]
+        if lengths and (usual := statistics.median(lengths)) > _LONGEST_USUAL_PHONE_SECONDS:
+            raise CodeclabError(
+                f"{place}: half of its phones last {usual:g} s or more; give phones, with times in "
+                "seconds and not in frames or milliseconds"
             )
 
     def _within(self, match: Match, scope: Scope) -> list[Label]:

@@ -142,7 +142,7 @@ class ClipNames:
     def _names_of(self, position: int, row: Row) -> Iterator[_Name]:
         """The names in order of preference. The first is the clip's own, and the second unique."""
         own, excerpt = self.selection.name(row), self.selection.excerpt(row)
-        row_id = self.selection.text(row, "id")
+        row_id = self.selection.row_id(row)
         if row_id and excerpt.piece_offset is not None:
             row_id = _PIECE_SUFFIX.sub("", row_id)
         if row_id:

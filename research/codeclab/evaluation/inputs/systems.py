@@ -14,10 +14,14 @@ from codeclab.checks import brief
 from codeclab.errors import CodeclabError
 from codeclab.evaluation.cache import ScoreCache, digest
 from codeclab.evaluation.inputs.clips import LoadedClip
+from codeclab.evaluation.metrics import lag
 from codeclab.evaluation.metrics.base import EncodedClip, Metric
 from codeclab.evaluation.records import ORIGINAL
 from codeclab.formats.audio import pcm
+from codeclab.formats.audio.reading import UNSCALED_PEAK
 from codeclab.formats.provenance import Provenance
+
+LENGTH_TOLERANCE_SECONDS = lag.LONGEST_SECONDS + 0.1  # a codec may also pad to a whole frame
 
 
 class Waveform(NamedTuple):
@@ -163,13 +167,34 @@ class FunctionSystem(AudioSystem):
         self._function = function
 
     def run(self, clip: LoadedClip, rate: int) -> Output:
-        given = self._function(clip.waves[rate].copy(), rate)  # the function may work in place
+        wave = clip.waves[rate]
+        given = self._function(wave.copy(), rate)  # the function may work in place
         if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[1]) == 0:
-            given, rate = given[0], pcm.check_rate(given[1], self.name)
-        if given is None or isinstance(given, str | os.PathLike):
+            return Waveform(self._samples(given[0]), pcm.check_rate(given[1], self.name))
+        samples = self._samples(given)
+        if len(samples) and abs(len(samples) - len(wave)) > LENGTH_TOLERANCE_SECONDS * rate:
+            raise CodeclabError(
+                f"{self.name}: gave {len(samples):,} samples for the {len(wave):,} of {clip.name}, "
+                f"so they may not be at {rate:,} Hz; return (audio, rate), also if this system "
+                "changes a clip's length"
+            )
+        return Waveform(samples, rate)
+
+    def _samples(self, given: object) -> np.ndarray:
+        """Mono floats. None at all, or some that are not finite, are scored as a failure."""
+        is_mixed = isinstance(given, tuple | list) and len(set(map(np.shape, given[:2]))) > 1
+        if given is None or is_mixed or isinstance(given, str | os.PathLike):
             raise CodeclabError(
                 f"{self.name}: gave {brief(given)}; return the audio as an array, or (audio, rate)"
             )
         if not np.size(given):  # type: ignore[arg-type]
-            return Waveform(np.zeros(0, np.float32), rate)
-        return Waveform(pcm.to_float(pcm.by_channel(given, self.name)).mean(axis=1), rate)
+            return np.zeros(0, np.float32)
+        channels = pcm.by_channel(given, self.name)
+        pcm.check_scale(channels, self.name)
+        samples = pcm.to_float(channels).mean(axis=1)
+        if UNSCALED_PEAK < (peak := np.abs(samples).max()) < math.inf:
+            raise CodeclabError(
+                f"{self.name}: gave a peak of {peak:.5g}, where full scale is 1; scale it, as by "
+                "1 / 32768 for 16 bits, or clip it"
+            )
+        return samples

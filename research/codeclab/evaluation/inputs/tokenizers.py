@@ -68,16 +68,20 @@ class TokenizerSystem(System):
         if not self.has_digest:
             return uuid.uuid4().hex  # no later run will find its codes
         noise = np.random.default_rng(0).normal(0, 0.1, self.input_rate).astype(np.float32)
-        codes = self.encode([noise])
+        codes = self.encode([noise], ["a second of noise"])
         decoded = self.decode(codes, [len(noise)]) if self.has_decoder else None
         return digest(self.name, self.seed, repr(self.provenance), codes, decoded)
 
-    def encode(self, waves: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def encode(self, waves: Sequence[np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
         """Clips at `input_rate` -> their codes [frames, the largest of `codebook_counts`]."""
         # Long clips go first, so that the tapes of a batch run out at about the same time.
         order = sorted(range(len(waves)), key=lambda i: -len(waves[i]))
+
+        def fail(at: int, error: CodeclabError) -> None:
+            raise CodeclabError(f"{names[order[at]]}: {error}") from error
+
         ended = self._tokenizer.codec.encode_clips(
-            [[waves[i]] for i in order], len(waves), self.codebook_counts[-1], bars.Bar(False)
+            [[waves[i]] for i in order], len(waves), self.codebook_counts[-1], bars.Bar(False), fail
         )
         found = {order[at]: np.asarray(outputs["codes"], np.int32) for at, _, outputs in ended}
         return [found[i] for i in range(len(waves))]
@@ -158,6 +162,8 @@ class _TokenizerOutputs(BatchOutputs):
         return self._encode(digest(system.digest, perturbed), lambda: perturbed)
 
     def _encode(self, key: str, waves: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
-        system = self._system
-        stored = self._cache.fetch(key, lambda: [x.tobytes() for x in system.encode(waves())])
+        system, names = self._system, [clip.name for clip in self.clips]
+        stored = self._cache.fetch(
+            key, lambda: [x.tobytes() for x in system.encode(waves(), names)]
+        )
         return [np.frombuffer(x, np.int32).reshape(-1, system.codebook_counts[-1]) for x in stored]

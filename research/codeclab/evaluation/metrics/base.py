@@ -64,7 +64,8 @@ class Metric:
         higher_is_better: Decides which system is shown as the best.
         worst: The score of a clip on which a system fails: one that comes back silent or not
             finite, or that the metric can score only in the original. Without it, a failed clip
-            is scored as silence, and if that gives no value, the system has no mean.
+            is scored as silence. If that gives no value, or the metric gives NaN only for what the
+            system made of a clip, the system has no mean.
         needs_reference: If False, the call is `score(decoded, rate)`, with the audio uncut, and the
             originals are scored too.
         needs_text: If True, the transcript is a last argument. Clips with none are left out.

@@ -1,5 +1,6 @@
 """Measuring and removing the lag of decoded audio."""
 
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ _LEAST_ENVELOPE_MATCH = 0.7
 _ENVELOPE_SECONDS = 0.02
 _ENVELOPE_RESOLUTION_SECONDS = 0.004
 _AGREEING_SHARE = 0.75
+_ENOUGH_TO_AGREE = 3  # clips; fewer must be a quarter of those that were compared
 _AGREEING_WITHIN = 0.25  # of the median
 
 
@@ -62,13 +64,20 @@ def agrees(seconds: float, median: float) -> bool:
 
 
 def summarise(values: Sequence[float | None], removed: float = 0.0) -> Lag | None:
-    """A system's lag, from the lags of its clips. None if no clip has one."""
-    known = [value for value in values if value is not None]
+    """A system's lag, from the lags of its clips. None if no clip has one.
+
+    A clip has None if there was nothing to compare, and NaN if its audio was too unlike it. Where
+    nearly all are that, the lag of one or two may be chance, and must not move the others.
+    """
+    compared = [value for value in values if value is not None]
+    known = [value for value in compared if not math.isnan(value)]
     if not known:
         return None
     median = statistics.median_low(known)
     agreeing = sum(agrees(value, median) for value in known)
-    return Lag(median, agreeing >= _AGREEING_SHARE * len(known), removed, list(values))
+    needed = max(_AGREEING_SHARE * len(known), min(_ENOUGH_TO_AGREE, len(compared) / 4))
+    by_clip = [None if value is None or math.isnan(value) else value for value in values]
+    return Lag(median, agreeing >= needed, removed, by_clip)
 
 
 def steady(values: Sequence[float | None]) -> float:

@@ -70,13 +70,19 @@ def score_audio(metric: Metric, rate: int, pairs: Sequence[Pair]) -> list[Outcom
             return "the decoded audio is silent"
         return _audio_arguments(metric, pair)
 
-    outcomes = list(map(_finite, _call(metric, rate, list(map(arguments, pairs)))))
-    for index, (pair, outcome) in enumerate(zip(pairs, outcomes, strict=True)):
-        if isinstance(outcome, Value):
-            outcomes[index] = outcome._replace(system_failed=pair.system_failed)
-        elif has_worst or pair.system_failed:
-            outcomes[index] = _without_score(metric, rate, pair)
-    return outcomes
+    def counted(pair: Pair, outcome: Outcome) -> Outcome:
+        if isinstance(outcome, str):
+            is_failure = has_worst or pair.system_failed
+            return _without_score(metric, rate, pair) if is_failure else outcome
+        if math.isfinite(outcome.numerator):
+            return outcome._replace(system_failed=pair.system_failed)
+        # As a perfect copy's signal-to-noise ratio is. No mean can hold it, but it is no failure.
+        is_perfect = outcome.numerator == (math.inf if metric.higher_is_better else -math.inf)
+        if is_perfect and not pair.system_failed:
+            return _finite(outcome)
+        return _without_score(metric, rate, pair)
+
+    return list(map(counted, pairs, _call(metric, rate, list(map(arguments, pairs)))))
 
 
 def _without_score(metric: Metric, rate: int, pair: Pair) -> Outcome:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -250,6 +251,11 @@ _RESERVED = {
     *("model", "codebooks", "bitrate", "seeds", "missing"),
     *("lag_ms", "lag_removed_ms", "baseline", "baseline_bitrate"),
 }
+# It also has a key for each metric's name with each of these.
+_SUMMARY_SUFFIXES = (
+    *("scored", "failed", "low", "high", "sd"),
+    *("difference", "difference_low", "difference_high"),
+)
 
 
 def choose(asked: MetricLike | Iterable[MetricLike]) -> list[Declaration]:
@@ -266,6 +272,12 @@ def choose(asked: MetricLike | Iterable[MetricLike]) -> list[Declaration]:
                 raise CodeclabError(
                     f"metrics: {found.name!r} names two columns; give yours another name"
                 )
+    for name, suffix in itertools.product(chosen, _SUMMARY_SUFFIXES):
+        if f"{name}_{suffix}" in chosen:
+            raise CodeclabError(
+                f"metrics: '{name}_{suffix}' is also a column that the summary has for {name!r}; "
+                "give yours another name"
+            )
     return list(chosen.values())
 
 

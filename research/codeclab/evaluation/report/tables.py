@@ -143,6 +143,8 @@ def _lag_notes(report: ReportData) -> Iterator[str]:
             yield f"{name} was {describe(lag.removed)}; that was removed."
         elif lag.steady and lag.median:
             yield f"{name} is {describe(lag.median)}; that was not removed."
+        elif lag.median and not lag.steady and high - low <= _VARYING_LAG_SECONDS:
+            yield f"{name} has no lag that enough clips agree on; none was removed."
         elif high - low > _VARYING_LAG_SECONDS:
             yield f"{name} has a lag that varies by clip; it was not removed."
 

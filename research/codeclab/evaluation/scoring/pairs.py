@@ -1,5 +1,7 @@
 """A system's audio beside the clips, aligned and at one rate, as the metrics take it."""
 
+import math
+
 import numpy as np
 
 from codeclab.evaluation.inputs.systems import BatchOutputs, Output, Waveform
@@ -9,12 +11,13 @@ from codeclab.evaluation.metrics.waves import is_mute, resample
 
 
 def measure_lags(outputs: BatchOutputs, codebooks: int | None) -> list[float | None]:
-    """Each clip's lag in seconds. It is measured at the system's rate, to get whole samples."""
+    """Each clip's lag, as `lag.summarise` takes it. The system's own rate gives whole samples."""
 
     def measure(reference: np.ndarray, output: Output) -> float | None:
         if isinstance(output, str) or reference_fault(reference) or _failed(reference, output):
             return None
-        return lag.measure(resample(reference, outputs.rate, output.rate), *output)
+        found = lag.measure(resample(reference, outputs.rate, output.rate), *output)
+        return math.nan if found is None else found
 
     references = [clip.waves[outputs.rate] for clip in outputs.clips]
     return list(map(measure, references, outputs.audio(codebooks)))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from codeclab.corpus.reading.paths import without_secrets
 from codeclab.evaluation.inputs.systems import OperatingPoint, System
 from codeclab.evaluation.metrics import lag
 from codeclab.evaluation.metrics.base import EncodedClip, Metric, define
@@ -64,14 +65,14 @@ class ScoreTable:
         ]
         counters = self.code_counters.values()
         return Report(
-            source=source,
+            source=without_secrets(source),
             sample_rate=rate,
             metrics=[metric.name for metric in metrics],
             models=[counter.model() for counter in counters],
             results=summarise(list(results.values())),
             agreements=list(filter(None, (counter.agreement() for counter in counters))),
             clips=list(self.clips.values()),
-            failures=self.failures,
+            failures=list(map(without_secrets, self.failures)),
             examples=examples,
             definitions={metric.name: define(metric, rate) for metric in metrics},
         )
