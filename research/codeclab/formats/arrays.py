@@ -41,6 +41,8 @@ def plain(value: object, depth: int = 0) -> object:
         return [item if type(item) in _PLAIN else plain(item, depth + 1) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OMm":  # objects, or times
+        return plain(list(value) if value.ndim else value[()], depth + 1)
     if isinstance(value, np.datetime64 | np.timedelta64):  # whose nanoseconds become plain numbers
         import pandas
 

@@ -1,25 +1,19 @@
 """Whatever a user gives as speech, opened as a `Source`."""
 
-import copy
 import dataclasses
-import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError
-from codeclab.formats.arrays import DEEPEST
 from codeclab.formats.audio.reading import is_audio_name
 from codeclab.modules import if_imported
 from codeclab.sources import detect
 from codeclab.sources.base import Row, Source, SourceOptions
-from codeclab.sources.memory import MemorySource, Rows, undecoded
-from codeclab.sources.paths import is_path
+from codeclab.sources.memory import MemorySource, Rows, copied, undecoded, with_files_left_alone
 from codeclab.storage.files import PathLike
-from codeclab.storage.locations import Location, is_url
-
-_FILES_REMEMBERED = 1 << 16
+from codeclab.storage.locations import Location
 
 
 @runtime_checkable
@@ -88,45 +82,8 @@ def is_stream(speech: object) -> bool:
 def stream_rows(speech: Any, options: SourceOptions) -> Iterator[Mapping[str, Any]]:
     """A stream's rows, with audio files left undecoded. A path becomes `{"audio": path}`."""
     rows, with_tracks = undecoded(speech)
-    copies = (_copied({"audio": row} if _is_path(row) else with_tracks(row)) for row in rows)
-    return _with_files_left_alone(copies, options)
-
-
-def _with_files_left_alone(
-    rows: Iterator[Mapping[str, Any]], options: SourceOptions
-) -> Iterator[Mapping[str, Any]]:
-    """A row's file is read some time after it is yielded, so it must not be written again."""
-    folder = Location.of(options.audio_root or "")
-
-    @functools.lru_cache(_FILES_REMEMBERED)
-    def marks_when_first_seen(path: str) -> object:
-        return (folder / path).info()
-
-    for number, row in enumerate(rows):
-        column = options.column("audio", map(str, row)) if isinstance(row, Mapping) else None
-        cell = row.get(column) if column else None
-        cell = cell.get("path") if isinstance(cell, Mapping) and set(cell) == {"path"} else cell
-        path = os.fspath(cell) if isinstance(cell, str | os.PathLike) else ""
-        is_local_file = folder.local and is_path(path) and not is_url(path)
-        if is_local_file and marks_when_first_seen(path) != (folder / path).info():
-            raise CodeclabError(
-                f"row {number}: {path} has been written again since an earlier row named it; "
-                "give each clip a file of its own, or yield its bytes or samples"
-            )
-        yield row
-
-
-def _copied(value: Any, depth: int = 0) -> Any:
-    """A generator may fill the same dict, list or buffer for each row."""
-    if depth > DEEPEST:  # which is refused when the row is listed
-        return value
-    if isinstance(value, Mapping):
-        return {key: _copied(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list) and value and isinstance(value[0], list | Mapping):
-        return [_copied(item, depth + 1) for item in value]
-    if isinstance(value, memoryview):
-        return bytes(value)
-    return value.detach().clone() if hasattr(value, "detach") else copy.copy(value)
+    copies = (copied({"audio": row} if _is_path(row) else with_tracks(row)) for row in rows)
+    return with_files_left_alone(copies, options)
 
 
 def _as_rows(rows: Any) -> Rows:

@@ -1,5 +1,7 @@
 """Rows in memory as a source: a sequence of dicts, such as a `datasets.Dataset`."""
 
+import copy
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,16 +12,17 @@ import xxhash
 
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError, one_line
-from codeclab.formats.arrays import as_array, plain
+from codeclab.formats.arrays import DEEPEST, as_array, plain
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.options import rate_beside
 from codeclab.sources.paths import Folder, is_path
 from codeclab.sources.rows import Audio, Row, Samples
 from codeclab.sources.times import is_blank
-from codeclab.storage.locations import Location
+from codeclab.storage.locations import Location, is_url
 
 _BYTES = bytes | bytearray | memoryview
 _NAME = "the rows in memory"
+_FILES_REMEMBERED = 1 << 16
 
 
 @runtime_checkable
@@ -40,16 +43,24 @@ class MemorySource(Source):
         self._rows, self._with_tracks = undecoded(rows)
         self._first = first
         self.rows_to_survey = 100_000 if isinstance(rows, list | tuple) else 1
+        # A class that makes each row when asked, as torch's do, may reuse a buffer or a file.
+        self._makes_rows = not (isinstance(rows, list | tuple) or hasattr(rows, "cast_column"))
 
     def scan(self) -> Iterator[Row]:
-        return map(self._row, range(len(self._rows)))
+        given = map(self._given, range(len(self._rows)))
+        checked = with_files_left_alone(given, self.options) if self._makes_rows else given
+        return itertools.starmap(self._row, enumerate(checked, self._first))
 
     def select(self, ranges: Sequence[range]) -> Iterator[Row]:
         wanted = (range(len(self._rows))[span.start : span.stop] for span in ranges)
-        return self.fetched(map(self._row, itertools.chain.from_iterable(wanted)))
+        indices = itertools.chain.from_iterable(wanted)
+        return self.fetched(self._row(self._first + at, self._given(at)) for at in indices)
 
-    def _row(self, index: int) -> Row:
-        given, number = self._with_tracks(self._rows[index]), self._first + index
+    def _given(self, index: int) -> Mapping[str, Any]:
+        row: Mapping[str, Any] = self._with_tracks(self._rows[index])
+        return copied(row) if self._makes_rows else row
+
+    def _row(self, number: int, given: Mapping[str, Any]) -> Row:
         if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
             raise CodeclabError(
                 f"{_NAME}, row {number}: is {brief(given)}; give a dict with named fields, such "
@@ -68,6 +79,45 @@ def _field(number: int, name: str, given: object) -> object:
         return plain(given)
     except CodeclabError as error:
         raise CodeclabError(f"{_NAME}, row {number}: its {name} {error}") from None
+
+
+def with_files_left_alone(
+    rows: Iterator[Mapping[str, Any]], options: SourceOptions
+) -> Iterator[Mapping[str, Any]]:
+    """A row's file is read some time after the row is made, so it must not be written again."""
+    folder = Location.of(options.audio_root or "")
+
+    @functools.lru_cache(_FILES_REMEMBERED)
+    def marks_when_first_seen(path: str) -> object:
+        return (folder / path).info()
+
+    for number, row in enumerate(rows):
+        column = options.column("audio", map(str, row)) if isinstance(row, Mapping) else None
+        cell = row.get(column) if column else None
+        if isinstance(cell, Mapping) and cell.get("bytes") is None and cell.get("array") is None:
+            cell = cell.get("path")
+        path = os.path.expanduser(cell) if isinstance(cell, str | os.PathLike) else ""
+        is_local_file = folder.local and is_path(path) and not is_url(path)
+        if is_local_file and marks_when_first_seen(path) != (folder / path).info():
+            raise CodeclabError(
+                f"row {number}: {path} has been written again since an earlier row named it; "
+                "give each clip a file of its own, or give its bytes or samples"
+            )
+        yield row
+
+
+def copied(value: Any, depth: int = 0) -> Any:
+    """A generator or a data set may fill the same dict, list or buffer for each row."""
+    if depth > DEEPEST:  # which is refused when the row is listed
+        return value
+    if isinstance(value, Mapping):
+        return {key: copied(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple) and not set(map(type, value)) <= {int, float, str}:
+        items = [copied(item, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, memoryview):
+        return bytes(value)
+    return value.detach().clone() if hasattr(value, "detach") else copy.copy(value)
 
 
 def undecoded(rows: Any) -> tuple[Any, Callable[[Any], Any]]:

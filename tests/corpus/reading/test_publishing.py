@@ -177,6 +177,10 @@ def test_an_export(corpus, tmp_path):
             ["https://a.org/x", "www.a.org/x"],
         ),
         ("phones", ["/həloʊ/", "/k/ /æ/ /t/"], None),
+        ("phones", ["say /hə.loʊ/ now", "/ðə/ /bɛ.tər/"], None),
+        ("clip", ["José/a.wav", "说话人/001.wav"], None),
+        ("clip", ["Ann (2)/x/a.wav", "Jose\u0301/data/a.wav"], None),
+        ("note", ["路径/home/ann/a.wav", "见：/home/ann/b.wav"], ["路径a.wav", "见：b.wav"]),  # noqa: RUF001
         ("note", ["and/or, 1/2 and /a/b/", "see https://a.org/about"], None),
         (
             "url",

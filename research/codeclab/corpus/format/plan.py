@@ -62,7 +62,7 @@ class Plan:
         default_factory=dict
     )  # the source's `meanings`
     adds_times: bool = False  # whether its pieces gain `offset` and `duration`, as from version 4
-    text_copied_from: str | None = None  # in a saved view: the column that `text` repeats
+    text_copied_from: str | None = None  # the column that a stored `text` repeats
 
     @property
     def num_shards(self) -> int:

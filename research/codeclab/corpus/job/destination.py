@@ -76,6 +76,7 @@ def publish(plan: Plan, folder: Location, part: Part) -> Plan:
             raise CodeclabError(
                 f"{folder}: another run has begun a different corpus there; give every host the "
                 "same source and options"
+                + (", or run the update without --part" if folder.parent.name == UPDATES else "")
             )
         if found:
             return found

@@ -13,9 +13,10 @@ from codeclab.corpus.format.records import joined
 from codeclab.corpus.inputs.settings import Summary
 from codeclab.corpus.job import destination
 from codeclab.corpus.job.run import Run
-from codeclab.corpus.job.shard_plans import ShardPlans, replaced_files
+from codeclab.corpus.job.shard_plans import ShardPlans, of_another_transform, replaced_files
 from codeclab.corpus.update import commit, removed_rows
 from codeclab.corpus.update.shard_task import ShardResult
+from codeclab.errors import CodeclabError, warn
 from codeclab.storage.locations import Location
 from codeclab.tokenizer.codec import Codec
 
@@ -32,12 +33,26 @@ def finish(
         is_committed = stored.has_same_rows(plan) and not (staging / layout.PLAN_FILE).is_file()
         staged = frozenset() if is_committed else planned.staged
         missing = staged - layout.present(staging) if staged else frozenset()
+        if is_committed and planned.staged:
+            _check_committed(run, plan, results)
+        elif (
+            staged
+            and not missing
+            and (missing := of_another_transform(run, planned, staging, staged))
+        ):
+            warn(
+                f"{folder}: the update is not committed, since another transform made "
+                f"{len(missing):,} shards of other parts; run those parts again, and if the "
+                "transform is random, give all parts one transform_version"
+            )
         missing |= set(range(plan.num_shards)) - staged - layout.present(folder)
         if (staged or not stored.has_same_rows(plan)) and not missing & staged:
             if run.settings.part.hosts > 1:
                 removed += _count_removed_by_all_parts(run, stored, plan, staged)
             stored = commit.commit(plan, folder)
         if not missing:
+            if results and not planned.staged:
+                _check_one_transform(run, planned)
             _finish_corpus(run, stored, plan)
 
     footers = [*planned.up_to_date, *(result.footer for result in results)]
@@ -57,6 +72,27 @@ def finish(
         lost_texts=sum(result.lost_texts for result in work),
         cuts_in_speech=sum(result.cuts_in_speech for result in work),
     )
+
+
+def _check_committed(run: Run, plan: Plan, results: Sequence[ShardResult]) -> None:
+    """Another part's commit may have taken an earlier run's shard while this one wrote it anew."""
+    written = {result.footer.number: result.footer for result in results}
+    found = shards.open_shards(plan, run.folder, {n for n in written if n is not None})
+    if not all(shard.footer.has_same_content(written[number]) for number, shard in found.items()):
+        raise CodeclabError(
+            f"{run.folder}: another part committed the update with shards that part "
+            f"{run.settings.part} was still writing again; run the update once more"
+        )
+
+
+def _check_one_transform(run: Run, planned: ShardPlans) -> None:
+    """Parts that start together have no shard of another's to compare theirs with until now."""
+    if found := of_another_transform(run, planned, run.folder, range(planned.plan.num_shards)):
+        raise CodeclabError(
+            f"{run.folder}: other parts made {len(found):,} shards with another transform; run "
+            "all parts again with one transform and update=True, and if it is random, with one "
+            "transform_version"
+        )
 
 
 def stored_plan(folder: Location) -> Plan:

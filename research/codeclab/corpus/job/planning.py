@@ -65,7 +65,7 @@ def make_plan(listing: Listing, codec: CodecFacts, settings: Settings, stored: P
         source.options.column("text", (field.name for field in theirs)),
         len(listing),
         shard_rows,
-        _in_stored_forms(schema, kept) if kept else schema,
+        _in_stored_forms(schema, kept, isinstance(source, CorpusSource)) if kept else schema,
         renamed,
         listing.digests(shard_rows),
         first_version=stored.first_version if stored else FORMAT_VERSION,
@@ -74,6 +74,7 @@ def make_plan(listing: Listing, codec: CodecFacts, settings: Settings, stored: P
         origins=source.origins if isinstance(source, CorpusSource) else settings.origins,
         read_with=source.options.meanings(),
         adds_times=kept.adds_times if kept else True,
+        text_copied_from=source.text_copied_from if isinstance(source, CorpusSource) else None,
     )
 
 
@@ -90,16 +91,20 @@ def _own_columns(listing: Listing, settings: Settings) -> list[str]:
     return [name for name, column in own_columns.TABLE.items() if applies[column.when]]
 
 
-def _in_stored_forms(schema: pa.Schema, stored: Plan) -> pa.Schema:
-    """Before version 4, lists and records were JSON text, and a plan had a transform's columns."""
+def _in_stored_forms(schema: pa.Schema, stored: Plan, is_of_corpus: bool) -> pa.Schema:
+    """Before version 4, lists and records were JSON text, and a plan had a transform's columns.
+
+    A corpus of a corpus then had the types that its values needed, and not its source's.
+    """
     if (
         stored.first_version < 4
         and stored.has_transform
         and set(schema.names) <= set(stored.schema.names)
     ):
         return stored.schema
-    as_json = {field.name: field for field in stored.schema if column_types.holds_json(field)}
-    return pa.schema(as_json.get(field.name, field) for field in schema)
+    keeps_all = is_of_corpus and stored.first_version < 4
+    forms = {f.name: f for f in stored.schema if keeps_all or column_types.holds_json(f)}
+    return pa.schema(forms.get(field.name, field) for field in schema)
 
 
 def request_for(plan: Plan, settings: Settings, listing: Listing) -> Request:

@@ -29,13 +29,14 @@ from codeclab.corpus.update.matching import (
 )
 from codeclab.corpus.update.shard_task import Action, Matches, ShardTask, SourceRows, Target
 from codeclab.display import bars
-from codeclab.errors import warn
+from codeclab.errors import unless_bad_input, warn
 from codeclab.storage.locations import Location
 
 RECHECK_NOTICE = (
     "running the transform again on the stored rows, to see that it is unchanged; "
     "transform_version='v1' vouches for it, and skips this"
 )
+_ROWS_COMPARED = 32  # of each other part, to see that all had one transform
 
 
 class Encoded(NamedTuple):
@@ -62,6 +63,7 @@ class ShardPlans:
     to_write: Sequence[_ToWrite]
     up_to_date: Sequence[Footer]
     removed: int  # rows, as far as this part can tell
+    is_stream: bool  # whose rows cannot be read again
 
     @property
     def workload(self) -> Workload:
@@ -87,6 +89,7 @@ def plan_shards(run: Run, stored: Plan | None, encoded: Mapping[int, Encoded] | 
             codes. The corpus is then as it was.
     """
     folder, settings, plan = run.folder, run.settings, run.plan(stored)
+    is_stream = encoded is not None
     if stored:
         planning.check_same_codes(stored, plan, folder, settings)
         planning.check_same_source(stored, plan, run.listing, folder, settings)
@@ -115,7 +118,7 @@ def plan_shards(run: Run, stored: Plan | None, encoded: Mapping[int, Encoded] | 
     if any(shard.target.home == folder for shard in to_write):
         stored = _in_present_format(stored, plan, folder)
     footers = [target.finished.footer for target in up_to_date if target.finished]
-    return ShardPlans(stored, plan, frozenset(staged), to_write, footers, removed)
+    return ShardPlans(stored, plan, frozenset(staged), to_write, footers, removed, is_stream)
 
 
 def changes_how_rows_are_made(run: Run, stored: Plan, plan: Plan) -> bool:
@@ -124,6 +127,8 @@ def changes_how_rows_are_made(run: Run, stored: Plan, plan: Plan) -> bool:
     rules = how.rules(run.listing.source.options)
     if not run.settings.update or not (how.transform or rules):
         return run.settings.update and bool(stored.reading_differences(plan))
+    if how.transform and not how.transform_version and run.settings.part.hosts > 1:
+        return True  # also before any shard is written, so that all parts decide alike
     written = shards.open_shards(stored, run.folder, range(stored.num_shards)).values()
     return bool(stored.reading_differences(plan)) or any(
         shard.footer.rules != rules or not is_vouched_for(shard.footer, how, is_update=True)
@@ -256,6 +261,44 @@ def _another_parts_shard(run: Run, plan: Plan) -> list[_ToWrite]:
     return found
 
 
+def of_another_transform(
+    run: Run, planned: ShardPlans, home: Location, numbers: Collection[int]
+) -> frozenset[int]:
+    """Those of the shards in `home` that other parts made with another transform than this run's.
+
+    A transform with no version is run again on the first rows of each part's last shard.
+    """
+    plan, how, part = planned.plan, run.settings.preparation, run.settings.part
+    theirs = sorted(number for number in numbers if number % part.hosts != part.rank)
+    if not (theirs and how.transform):
+        return frozenset()
+    written = shards.open_shards(plan, home, theirs)
+    if how.transform_version:
+        is_update = run.settings.update
+        return frozenset(
+            n for n in theirs if not is_vouched_for(written[n].footer, how, is_update=is_update)
+        )
+    last_of_rank = {} if planned.is_stream else {number % part.hosts: number for number in theirs}
+    differing = set()
+    for rank, number in last_of_rank.items():
+        with unless_bad_input() as caught:
+            _recheck_first_rows(run, plan, Target(number, home, written[number]))
+        if caught.error:
+            differing.add(rank)
+    return frozenset(number for number in theirs if number % part.hosts in differing)
+
+
+def _recheck_first_rows(run: Run, plan: Plan, target: Target) -> None:
+    settings = dataclasses.replace(run.settings, update=False, prune=False, progress=False)
+    quiet = dataclasses.replace(run, settings=settings)
+    matcher = Matcher(plan, run.folder, ExistingCodes([]), settings, run.pool)
+
+    def recheck(target: Target, matches: Matches) -> None:
+        _recheck(quiet, plan, [_ToWrite(target, matches.only_rechecks(_ROWS_COMPARED))])
+
+    _match_each(quiet, plan, matcher, [target], recheck)
+
+
 def _recheck(run: Run, plan: Plan, matched: Sequence[_ToWrite]) -> None:
     pairs = [(t, m.only_rechecks()) for t, m, _ in matched if m and m.count(Action.RECHECK)]
     if not pairs:
@@ -312,7 +355,9 @@ def _tidy(
     for shard, stamps in new_stamps.items():
         shard.write_stamps(stamps)
     for home in homes:
-        if home != run.folder:
+        if home != run.folder and run.settings.part.hosts == 1:
+            plan.save(home)  # in place of that of an update with other flags, which was given up
+        elif home != run.folder:
             destination.publish(plan, home, run.settings.part)
         listed = layout.present(home, layout.FAILURES)
         for target in (target for target in targets if target.home == home):

@@ -12,7 +12,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from codeclab.corpus.format.column_types import holds_json
 from codeclab.corpus.format.imported import is_imported
 from codeclab.corpus.format.own_columns import OWN_COLUMNS, RIGHT_CODES, SAMPLES
 from codeclab.corpus.format.plan import Origin
@@ -25,6 +27,7 @@ from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.sources import api as sources
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.memory import MemorySource
+from codeclab.sources.options import TIME_ROLES
 from codeclab.sources.paths import Folder, SearchPath
 from codeclab.sources.rows import Audio, Row
 from codeclab.sources.times import ROUNDING_SECONDS, to_channels, to_seconds
@@ -110,6 +113,7 @@ class ViewRows(NamedTuple):
     records: np.ndarray
     audio: Sequence[RowAudio]
     stamps: Mapping[int, Sequence[int]]  # by audio hash
+    schema: pa.Schema
 
 
 class CorpusSource(Source):
@@ -119,6 +123,7 @@ class CorpusSource(Source):
         origins: How the original sources were opened, which a corpus of this one records in turn.
         open_sources: Those of them that this process holds, perhaps with their audio.
         own_columns: The columns that describe the view's codes.
+        text_copied_from: The column that `text` repeats, if there is one.
     """
 
     unit = "row"
@@ -131,9 +136,11 @@ class CorpusSource(Source):
         rows: Sequence[Row],
         folders: Sequence[CorpusFolder],
         options: SourceOptions,
+        schema: pa.Schema,
     ) -> None:
         super().__init__(name, options, Folder(Location.of("")))
-        self._rows = rows
+        self._rows, self._schema = rows, schema
+        self.text_copied_from = text_copied_from(folders)
         self.reader = CorpusReader(options)
         origins = (_at_root(o, options.audio_root) for f in folders for o in f.plan.ways_to_audio)
         self.origins = list({ascii(origin): origin for origin in origins}.values())
@@ -151,6 +158,15 @@ class CorpusSource(Source):
                 f"{self.name}: joins sources that were read differently ({readings[0]} against "
                 f"{other[0]}); cut or trim each corpus by itself, and join the results"
             )
+        unit = (readings and readings[0].get("time_unit")) or "seconds"
+        if (self.options.time_unit or "seconds") != unit and self._states_times():
+            raise CodeclabError(f"{self.name}: has its times in {unit}; leave out --time-unit")
+
+    def _states_times(self) -> bool:
+        return bool(self.options.roles(self._schema.names).keys() & {*TIME_ROLES, "duration"})
+
+    def arrow_types(self) -> dict[str, pa.DataType]:
+        return {field.name: field.type for field in self._schema if not holds_json(field)}
 
     def scan(self) -> Iterator[Row]:
         return iter(self._rows)
@@ -162,6 +178,11 @@ class CorpusSource(Source):
         return Row(self.name, 0, dict(fields), fault="its audio was that of another corpus")
 
 
+def text_copied_from(folders: Sequence[CorpusFolder]) -> str | None:
+    """The column that `text` repeats, in the first of the corpora that has one."""
+    return next(filter(None, (folder.text_copied_from for folder in folders)), None)
+
+
 def source_of(
     name: str, folders: Sequence[CorpusFolder], view: ViewRows, given: SourceOptions
 ) -> Source:
@@ -169,6 +190,7 @@ def source_of(
     found = [Row(name, number, row) for number, row in enumerate(view.rows)]
     options = _column_options(folders, given)
     for folder in folders:
+        _refuse_other_address(name, folder, view.schema.names, given)
         places = [place for place, home in enumerate(view.folders) if home is folder]
         finder = _Finder(folder, given.audio_root, {view.audio[place].listed for place in places})
         for place in places:
@@ -181,7 +203,24 @@ def source_of(
                 found[place] = found[place]._replace(fault=str(caught.error))
     if found and all(row.fault for row in found):
         raise CodeclabError(f"{name}: {found[0].fault}")
-    return CorpusSource(name, found, folders, options)
+    return CorpusSource(name, found, folders, options, view.schema)
+
+
+def _refuse_other_address(
+    name: str, folder: CorpusFolder, names: Sequence[str], given: SourceOptions
+) -> None:
+    """A row's audio is what was encoded, so a flag that chooses other audio would do nothing."""
+    read_with = [origin["options"] for origin in folder.plan.ways_to_audio]
+    roles = _column_options([folder], SourceOptions()).roles(names)
+    for role in _ADDRESS_ROLES:
+        column = given.column(role, names) if given.chosen(role) else None
+        is_as_before = any(chosen.get(f"{role}_column") == column for chosen in read_with)
+        if column and column != roles.get(role) and not is_as_before:
+            raise CodeclabError(
+                f"{name}: gives the audio that was encoded, which its column {column} did not "
+                f"choose; leave out --{role}-column, or give the original source, or the rows of "
+                "to_pandas()"
+            )
 
 
 def _stored_audio(
@@ -216,14 +255,24 @@ def _column_options(folders: Sequence[CorpusFolder], given: SourceOptions) -> So
     inherited: dict[str, Any] = {"text_column": "text" if "text" in names else ""}
     for folder in reversed(folders):
         for origin in folder.plan.ways_to_audio:
-            chosen = origin["options"].items()
+            chosen = (origin["options"] | _id_column_of(folder)).items()
             inherited |= {
                 k: v for k, v in chosen if (k in _COLUMNS and v in names) or k == "time_unit"
             }
         if "text" in folder.schema.names and folder.plan.text_column:
             inherited["text_column"] = folder.plan.text_column
+    origins = [origin["options"] for folder in folders for origin in folder.plan.ways_to_audio]
+    for name in ("word_times_from", "drop_times"):  # which hold for all rows, or else for none
+        if origins and all(options.get(name) == origins[0].get(name) for options in origins):
+            inherited[name] = origins[0].get(name)
     inherited = {name: value for name, value in inherited.items() if getattr(given, name) is None}
     return dataclasses.replace(given, **inherited)
+
+
+def _id_column_of(folder: CorpusFolder) -> dict[str, str]:
+    """A corpus of a corpus may have been given one that the original source was not."""
+    chosen = None if folder.plan.is_saved_view else folder.plan.read_with.get("id_column")
+    return {"id_column": chosen} if isinstance(chosen, str) else {}
 
 
 def _at_root(origin: Origin, audio_root: str | None) -> Origin:
@@ -260,17 +309,19 @@ class _Finder:
     def _open(self, origin: Origin, audio_root: str | None) -> None:
         as_stored, path = sources.source_options(origin["options"]), origin["path"]
         options = sources.source_options(_at_root(origin, audio_root)["options"])
-        known = len(self._by_path)
-        for place in _places_of(path, audio_root) if path else ():
+        places = _places_of(path, audio_root) if path else []
+        if path and as_stored.audio_root and not audio_root:  # it may have moved before this corpus
+            places += [place for place in _places_of(path, as_stored.audio_root) if place != path]
+        for place in places:
             with unless_bad_input():
                 has_moved_whole = place != path and not as_stored.audio_root
                 self._listed.append(
                     sources.open_source(place, as_stored if has_moved_whole else options)
                 )
                 self._by_path.append(self._listed[-1])
+                if place == path and not audio_root:
+                    return
                 break
-        if self._by_path[known:] and not audio_root:
-            return
         if audio_root:
             self._fault = (
                 f"its audio is not in {audio_root}; give the folder at which the rows' audio "
@@ -327,6 +378,9 @@ class _Finder:
             found.append(Candidate(source.reader, original))
             roles = source.options.roles(original.fields)
             times = {roles.get(role) for role in (*_ADDRESS_ROLES[1:], "duration")} - {None}
+            if "duration" in roles and not roles.keys() & TIME_ROLES:  # other rows had offsets
+                from_0 = original.fields | {source.options.offset_column or "offset": 0}
+                found.append(Candidate(source.reader, original._replace(fields=from_0)))
             if audio.listed and audio.hash and times:  # unless `map` has changed them
                 untimed = {name: v for name, v in original.fields.items() if name not in times}
                 found.append(Candidate(source.reader, original._replace(fields=untimed)))

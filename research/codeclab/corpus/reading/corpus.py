@@ -82,15 +82,15 @@ def opened_if_corpus(speech: Speech) -> Speech:
 
 
 def _holds_its_source(folder: Location) -> bool:
-    """Whether its source lay in the folder, or else whether the first row's audio does now."""
+    """Whether its source lay in the folder, or else whether the first rows' audio does now."""
     contents = CorpusFolder(folder, unfinished=True)
     for origin in contents.plan.ways_to_audio:
         if origin["path"] and f"{Location.of(origin['path']).path}/".startswith(f"{folder.path}/"):
             return True
     column = SourceOptions(audio_column=contents.plan.audio_column).column("audio", contents.names)
-    first = contents.shards[0].rows([column])[:1] if column and contents.shards else []
+    first = contents.shards[0].rows([column]) if column and contents.shards else []
     names = [name for row in first if is_path(name := row[column or ""])]
-    return any(
+    return bool(names) and all(
         not os.path.isabs(name) and not is_url(name) and (folder / name).is_file() for name in names
     )
 
@@ -254,7 +254,8 @@ class Corpus(Sequence[dict[str, Any]]):
 
         Args:
             change: Gives a dict of a row's new values. It gets copies, which it may edit and
-                return. Codes are read only if it asks for them. Where the source calls its
+                return; a column that it assigns or deletes changes in any case.
+                Codes are read only if it asks for them. Where the source calls its
                 transcripts `sentence` or the like, changing that column changes `text` too,
                 while changing `text` leaves that column as the source has it.
 
@@ -410,6 +411,7 @@ class Corpus(Sequence[dict[str, Any]]):
             self._records(),
             self._row_audio(),
             self._stamps(),
+            self.schema(),
         )
         return as_source.source_of(self._name, self.folders, view, options)
 
@@ -532,8 +534,7 @@ class Corpus(Sequence[dict[str, Any]]):
 
     @property
     def _text_copied_from(self) -> str | None:
-        transcripts = {folder.text_copied_from for folder in self.folders}
-        return transcripts.pop() if len(transcripts) == 1 else None
+        return as_source.text_copied_from(self.folders)
 
     @functools.cached_property
     def _makers(self) -> dict[str, Maker]:

@@ -24,6 +24,7 @@ class LazyRow(MutableMapping[str, Any]):
     ) -> None:
         self._names, self._fields, self._whole = names, fields, whole
         self.given: dict[str, Any] = {}  # what the function has seen or set
+        self.assigned: dict[str, Any] = {}  # what it has set or deleted
 
     def stored(self, name: str) -> Any:
         if name in self._names and name not in self._fields:
@@ -45,12 +46,16 @@ class LazyRow(MutableMapping[str, Any]):
         return self.given[name]
 
     def __setitem__(self, name: str, value: object) -> None:
-        self.given[name] = value
+        self.given[name] = self.assigned[name] = value
 
     def __delitem__(self, name: str) -> None:
         if name not in self:
             raise KeyError(name)
-        self.given[name] = None
+        self[name] = None
+
+    def clear(self) -> None:
+        # The inherited one would never end, since a deleted column is still there.
+        self.update({name: None for name in self if name not in OWN_COLUMNS})
 
     def __contains__(self, name: object) -> bool:
         return name in self._names or name in self.given
@@ -75,7 +80,7 @@ def changes(
     if not isinstance(values, Mapping):
         raise CodeclabError(f"map: the function gave {brief(values)}; return a dict")
     changed = {}
-    for name, value in (row.given if values is row else values).items():
+    for name, value in (row.given if values is row else {**row.assigned, **values}).items():
         if row.is_unchanged(name, value):
             continue
         if name in OWN_COLUMNS or name in of_codes or not isinstance(name, str):

@@ -13,6 +13,7 @@ A string has one form in the whole export. Strings that would come out equal are
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ _URL = re.compile(
 _PUBLIC = re.compile(r"(?:v|list)=[\w-]{1,34}|(?:t|start|end)=[\d.hms]{1,9}", re.ASCII)
 _SECRETS = re.compile(rf"(?<=://){_LOGIN}|\?[\w.~%-]+=\S*?(?=::|[,:)]?(?:\s|$))")
 _NAMES_FILES = re.compile("audio|wav|path|file|dir|folder", re.IGNORECASE)
+_BEFORE_A_PATH = "\"'`<>|{([=:,;@"
+_IN_A_HOME = re.compile(r"/(?:home|Users)/[^/]+/")
 _HOMES = ("home", "users")
 _MOUNTS = ("mnt", "media", "volumes", "net")
 _USUAL_ROOTS = (
@@ -133,12 +136,31 @@ def _places(string: str, column: str) -> list[tuple[int, str]]:
     if "/" not in string and "\\" not in string:
         return []
     names_files = bool(_NAMES_FILES.search(column))
-    inside = [(m.start(), m[0]) for m in _INSIDE_TEXT.finditer(string) if _is_address(m[0], False)]
+    inside = [
+        (found.start(), found[0])
+        for found in _INSIDE_TEXT.finditer(string)
+        if _is_address(found[0], False) and not _continues_a_name(found)
+    ]
     # A string that is one address may have spaces in it, unless it is a sentence.
     is_one = not inside[1:] and re.fullmatch(rf"(?:{_ROOT}|{_SCHEME})[^\n\"|]*", string)
     last_word = string.rpartition(" ")[2]
-    goes_on = " " not in string or names_files or "/" in last_word or _has_suffix(last_word)
+    ends_as_a_path = "/ " not in string and ("/" in last_word or _has_suffix(last_word))
+    goes_on = " " not in string or names_files or ends_as_a_path
     return [(0, string)] if is_one and goes_on and _is_address(string, names_files) else inside
+
+
+def _continues_a_name(found: re.Match[str]) -> bool:
+    """Whether it is the rest of a relative path, as `/a.wav` is in `José/a.wav` or `Ann (2)/a.wav`.
+
+    A folder's name may end in any character. A path starts only after a space or a delimiter, or
+    else, in a script with no spaces, where it names a home folder.
+    """
+    if not found.start() or found[0][0] not in "/\\" or _IN_A_HOME.match(found[0]):
+        return False
+    before = found.string[found.start() - 1]
+    if before.isspace() or before in _BEFORE_A_PATH:
+        return False
+    return before.isascii() or unicodedata.category(before) not in ("Po", "Ps", "Pi", "Pf")
 
 
 def _is_address(text: str, is_in_column_of_files: bool) -> bool:
@@ -146,8 +168,10 @@ def _is_address(text: str, is_in_column_of_files: bool) -> bool:
     if not re.match(r"\\?/", text):
         return True
     first, *others = parts = [part for part in re.split(_SEPARATOR, text) if part] or [""]
-    if _has_suffix(parts[-1]) or not others:
-        return _has_suffix(parts[-1])
+    if not others:  # it has no folder to hide
+        return False
+    if _has_suffix(parts[-1]) and not text.endswith("/"):  # IPA has dots between syllables
+        return True
     is_usual = first.casefold().rstrip("0123456789") in _USUAL_ROOTS
     has_home = any(part.casefold() in _HOMES for part in parts[:-1])
     return (

@@ -84,8 +84,10 @@ class Matches:
     def after_recheck(self) -> "Matches":
         return self._keeping(self.table["action"] == Action.RECHECK)
 
-    def only_rechecks(self) -> "Matches":
-        return self._keeping(self.table["action"] != Action.RECHECK)
+    def only_rechecks(self, most: int | None = None) -> "Matches":
+        others = np.ones(len(self.table), bool)
+        others[np.flatnonzero(self.table["action"] == Action.RECHECK)[:most]] = False
+        return self._keeping(others)
 
     def _keeping(self, mask: np.ndarray) -> "Matches":
         table = self.table.copy()
