@@ -55,6 +55,7 @@ nav:
   - README.md
   - Guides:
       - docs/encoding.md
+      - docs/live-streams.md
       - docs/corpora.md
       - docs/segmenting.md
       - docs/preparing.md
