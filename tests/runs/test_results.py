@@ -90,3 +90,16 @@ def test_seeds_of_other_code_are_not_evaluated_as_one_system(returning):
         training.sweep(returning(f"{{'x': {seed}}}"), grid={"seed": [seed]}, out="out")
     with pytest.raises(CodeclabError, match=r"had other code than seed=0.*--allow-code-change"):
         evaluate(support.SPEECH, "out")
+
+
+def test_tables_leave_out_the_secrets_of_a_config_url(returning):
+    urls = [f"https://ann:pw{n}@example.org/a.tar?token=hush{n}" for n in (1, 2)]
+    training.sweep(returning("{'wer': 1}"), grid={"path": urls}, out="swept")
+    shown = list(training.report("swept")["path"])
+    assert [url[:-5] for url in set(shown)] == ["https://example.org/a.tar"] * 2
+    assert "hush" not in training.report("swept").to_csv() + training.history("swept").to_csv()
+
+
+def test_a_number_in_place_of_the_step_is_refused(returning):
+    with pytest.raises(CodeclabError, match="whole number"):
+        training.run(returning("run.log(3.5)"))

@@ -182,3 +182,9 @@ def test_a_batch_names_the_clip_that_decodes_to_nan():
     with pytest.raises(CodeclabError, match=r"^codes\[1\]: levels decoded non-finite"):
         tok.decode_batch(clips)
     assert np.isnan(tok.decode_batch(clips, check_finite=False)[1]).all()
+
+
+def test_decoded_audio_at_the_scale_of_16_bits_is_refused():
+    tok = made(decode=lambda codes: 32768 * decode(codes))
+    with pytest.raises(CodeclabError, match=r"peak of .*32768"):
+        tok.decode(tok.encode(np.linspace(-0.5, 0.5, 40), 8000))

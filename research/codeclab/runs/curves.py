@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from codeclab.corpus.reading.paths import without_secrets
 from codeclab.display.escaping import printable
 from codeclab.errors import CodeclabError
 from codeclab.evaluation.report import drawing
@@ -157,7 +158,9 @@ def _labels(groups: Sequence[Sequence[Run]]) -> list[str]:
     if len({run.experiment for run in runs}) > 1:
         columns[""] = [group[0].experiment for group in groups]
     for name, shown in zip(varied, _short_names(varied), strict=True):
-        values = _short_values([str(group[0].config.get(name)) for group in groups])
+        values = _short_values(
+            [without_secrets(str(group[0].config.get(name))) for group in groups]
+        )
         columns[name] = [
             "" if len(group) > 1 and is_seed(name) else f"{shown}={value}"
             for group, value in zip(groups, values, strict=True)

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import math
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsFloat
@@ -18,6 +17,7 @@ from codeclab.display.pages import facts_html
 from codeclab.errors import CodeclabError
 from codeclab.formats.provenance import check_version
 from codeclab.formats.run_versions import code_version
+from codeclab.modules import if_imported
 from codeclab.runs import cluster
 from codeclab.runs.metrics import MetricsLog, Row, write_audio
 from codeclab.storage.files import PathLike, atomic_write, read_json_object
@@ -173,6 +173,8 @@ def escaped(value: object) -> object:
 
 
 def as_row(step: int, numbers: Mapping[str, SupportsFloat]) -> Row:
+    if step != int(step):
+        raise CodeclabError(f"step: is {step}; give a whole number, as in log(step, loss=...)")
     return {"step": int(step)} | {name: as_json(float(value)) for name, value in numbers.items()}
 
 
@@ -183,7 +185,7 @@ def as_json(value: object) -> object:
     """
     if hasattr(value, "tolist"):
         value = value.tolist()
-    elif (loaded := sys.modules.get("pandas")) and isinstance(value, loaded.DataFrame):
+    elif (loaded := if_imported("pandas")) and isinstance(value, loaded.DataFrame):
         value = value.to_dict("split")
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

@@ -8,10 +8,12 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from codeclab.corpus.reading.paths import without_secrets
 from codeclab.errors import CodeclabError
 from codeclab.formats.run_versions import data_versions
 from codeclab.runs.folder import FAILED, FINISHED, RUN_FILE, Run, escaped
 from codeclab.runs.metrics import Row
+from codeclab.runs.stored_values import digest
 from codeclab.storage.files import PathLike, is_hidden
 
 if TYPE_CHECKING:
@@ -205,9 +207,21 @@ def numeric_names(results: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def _setting(run: Run, fields: Sequence[str]) -> dict[str, Any]:
-    """With tuples for lists, so that pandas can group by them."""
-    values = {name: run.config.get(name) for name in fields}
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
+    return {name: _shown(run.config.get(name)) for name in fields}
+
+
+def _shown(value: object) -> object:
+    """A config's value for a table that may be shared. A list is a tuple, which pandas groups by.
+
+    A URL's login and query give way to a short digest, so that values which differ still differ.
+    """
+    if isinstance(value, list):
+        return tuple(map(_shown, value))
+    if isinstance(value, dict):
+        return {key: _shown(item) for key, item in value.items()}
+    if isinstance(value, str) and (public := without_secrets(value)) != value:
+        return f"{public}#{digest(value)[:4]}"
+    return value
 
 
 def _outcome(run: Run) -> dict[str, Any]:

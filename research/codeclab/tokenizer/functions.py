@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from codeclab.errors import CodeclabError, one_line
 from codeclab.formats.arrays import as_array
+from codeclab.formats.audio.reading import UNSCALED_PEAK
 from codeclab.formats.provenance import Provenance
 from codeclab.runtime.out_of_memory import explained, ran_out
 from codeclab.tokenizer.codec import (
@@ -144,6 +145,11 @@ class FunctionCodec(Codec):
                     f"{self._made_by.architecture}: decode gave {wave.dtype} {list(wave.shape)} "
                     f"for {len(codes)} frames; return about {len(codes) * hop:.0f} floats, or "
                     "correct hop or output_rate"
+                )
+            if UNSCALED_PEAK < (peak := np.abs(wave).max(initial=0)) < np.inf:
+                raise CodeclabError(
+                    f"{self._made_by.architecture}: decode gave a peak of {peak:.5g}; return audio "
+                    "from -1 to 1, as by dividing 16-bit values by 32768"
                 )
             yield index, np.pad(wave.astype(np.float32), (0, max(samples - len(wave), 0)))
 

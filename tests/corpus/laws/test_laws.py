@@ -41,6 +41,16 @@ def noting(mark):
     return transform
 
 
+def noting_in_one_type(mark):
+    """A transform with a version is not run again, so its 1 among fractions stays 1.0 for good."""
+
+    def transform(audio, row):
+        audio, row = noting(mark)(audio, row)
+        return audio, row | {"score": float(row["score"])}
+
+    return transform
+
+
 def dropping(mark):
     return lambda audio, row: None if len(audio) % 3 == len(mark) else audio
 
@@ -80,6 +90,8 @@ class Sequence:
         self.is_stereo = chance.random() < 0.15
         self.make_transform = chance.choice([None, None, None, noting, noting, dropping, scaling])
         self.mark, self.is_versioned = "x", chance.random() < 0.3
+        if self.is_versioned and self.make_transform is noting:
+            self.make_transform = noting_in_one_type
         self.world = World(folder, chance, KINDS[seed % len(KINDS)], self.is_stereo)
         self._places = (folder / f"made-{number}" for number in itertools.count())
         self.out = self.new_place()
@@ -145,12 +157,9 @@ class Sequence:
             np.testing.assert_array_equal(corpus.audio(-1), revealed(rows[-1]))
 
     def check_way_back(self, speech, rows):
-        is_reopened = not getattr(speech, "folders", None) or not all(
-            f.sources for f in speech.folders
-        )
-        if rows and (
-            self.world.kind == "generator" or (self.world.kind == "arrays" and is_reopened)
-        ):
+        have_sources = [bool(f.sources) for f in getattr(speech, "folders", [])]
+        is_in_memory = self.world.kind == "arrays"
+        if rows and (self.world.kind == "generator" or (is_in_memory and not any(have_sources))):
             with pytest.raises(CodeclabError, match="in memory"):
                 open_source(opened_if_corpus(speech), SourceOptions())
             return
@@ -159,6 +168,9 @@ class Sequence:
             self.random.choice(RATES),
         )
         for row, way in zip(rows, source.scan(), strict=True):
+            if way.fault and is_in_memory and not all(have_sources):  # of a join's reopened part
+                assert "in memory" in way.fault
+                continue
             found = np.concatenate(list(source.reader.read(way, rate, mix=not self.is_stereo)))
             np.testing.assert_array_equal(found, self.world.audio_of(row, rate, self.is_stereo))
             assert source.reader.segment(way).offset == pytest.approx(

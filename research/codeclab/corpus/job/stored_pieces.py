@@ -51,6 +51,17 @@ def fields_to_store(plan: Plan, fields: Fields) -> Fields:
     return {name: value for name, value in named if name not in OWN_COLUMNS}
 
 
+def with_types_of(fields: Fields, stored: StoredRow) -> StoredRow:
+    """A stored row whose unchanged values are the source's own again.
+
+    Storing gave them the keys and the number types of other rows, which may have gone since.
+    """
+    shared = stored.keys() & fields.keys()
+    return stored | {
+        name: fields[name] for name in shared if _same_value(stored[name], fields[name])
+    }
+
+
 def with_same_samples(stored: Sequence[StoredPiece], piece: Piece) -> StoredPiece | None:
     """The stored piece whose codes are those of `piece`. Both are of the same source audio."""
 

@@ -24,10 +24,11 @@ from codeclab.corpus.inputs.decode_row import DecodedRow
 from codeclab.corpus.inputs.stored_audio import CorpusReader
 from codeclab.corpus.job.encoding import BatchEncoder, EncodedPiece, EncodedRow, RowToEncode
 from codeclab.corpus.job.progress import Reporter
-from codeclab.corpus.job.stored_pieces import StoredPieces, fields_to_store, recheck
+from codeclab.corpus.job.stored_pieces import StoredPieces, fields_to_store, recheck, with_types_of
 from codeclab.corpus.preparation.options import Fields
 from codeclab.corpus.update.shard_task import Action, Match, ShardResult, ShardTask
 from codeclab.errors import CodeclabError, unless_bad_input
+from codeclab.sources.options import TIME_ROLES
 from codeclab.tokenizer.codec import ClipError, Codec
 
 SAVE_SECONDS = 60.0  # of work, before what is done of a shard is saved
@@ -89,8 +90,11 @@ class _ShardWriter:
         pieces, fields = self._stored.of(match), self._fields_now(match.row)
         rows = []
         for stored, _ in pieces:
-            own = {name: stored[name] for name in OWN_COLUMNS if name in stored}
-            rows.append((stored if fields is None else fields | own) | {ROW: match.row})
+            if fields is None:
+                row = with_types_of(self._listed_fields(match.row), stored)
+            else:
+                row = fields | {name: stored[name] for name in OWN_COLUMNS if name in stored}
+            rows.append(row | {ROW: match.row})
         audio = [self._addressed(piece.audio, match) for piece in pieces]
         return _Finished(
             match,
@@ -107,6 +111,14 @@ class _ShardWriter:
         with unless_bad_input():
             return fields_to_store(self._plan, source.reader.complete(source.row(number)))
         return None
+
+    def _listed_fields(self, number: int) -> Fields:
+        """Without the times, which cutting gives types of its own."""
+        if (source := self._task.source) is None:
+            return {}
+        fields = source.row(number).fields
+        times = {source.reader.options.column(role, fields) for role in (*TIME_ROLES, "duration")}
+        return fields_to_store(self._plan, {n: v for n, v in fields.items() if n not in times})
 
     def _addressed(self, audio: RowAudio | None, match: Match) -> RowAudio | None:
         """The record, naming the source's row as it is now. A view's names the original's."""
