@@ -93,7 +93,9 @@ nav:
       - notebooks/4-quantizer.ipynb
       - notebooks/5-token-batches.ipynb
       - notebooks/6-image-budgets.ipynb
+      - notebooks/7-sentences.ipynb
   - API:
+      - docs/api/README.md
       - docs/api/codeclab.md
       - docs/api/data.md
       - docs/api/evaluation.md

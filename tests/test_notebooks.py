@@ -9,9 +9,9 @@ import pytest
 from tests import support
 
 PATHS = sorted(support.ROOT.glob("notebooks/*.ipynb"))
-QUICK = {"6-image-budgets"}
+MARKS = {"6-image-budgets": [], "7-sentences": [pytest.mark.published]}
 NOTEBOOKS = [
-    pytest.param(path, id=path.stem, marks=[] if path.stem in QUICK else [pytest.mark.slow])
+    pytest.param(path, id=path.stem, marks=MARKS.get(path.stem, [pytest.mark.slow]))
     for path in PATHS
 ]
 
@@ -42,7 +42,8 @@ def test_the_notebooks_are_small():
 def test_a_notebook_runs(path, tmp_path, monkeypatch):
     if "image" in path.name:
         pytest.importorskip("mlx.core", exc_type=ImportError)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    if "sentences" not in path.name:  # which downloads its aligner
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     notebook = nbformat.read(path, as_version=4)
     for cell in notebook.cells:
         cell.source = cell.source.replace('MODEL = "mimi"', 'MODEL = "nano"')

@@ -11,9 +11,10 @@ PARTS = "data", "evaluation", "layers", "models", "testing", "training", "vision
 MODULES = ["codeclab"] + [f"codeclab.{part}" for part in PARTS]
 RETURNED = {  # classes that users get but do not make
     "codeclab.corpus.reading.corpus": ["Corpus"],
+    "codeclab.tokenizer.pools": ["StreamPool", "DecodeStreamPool"],
     "codeclab.tokenizer.streams": ["Stream", "DecodeStream"],
 }
-MADE_BY_US = ("Corpus", "DecodeStream", "Loader", "PackedLoader", "Report", "Stream", "Tokenizer")
+MADE_BY_US = {"Loader", "PackedLoader", "Report", "Tokenizer"}.union(*RETURNED.values())
 
 
 def signature(function):

@@ -1,5 +1,7 @@
 """Whole frames from the ids that a language model has sampled, and audio from those frames."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import collections
 import operator
 from collections.abc import Iterable
@@ -134,7 +136,7 @@ class FrameReader:
 class IdStream:
     """Turns one sequence's ids into audio as they arrive. Made by `Vocabulary.decode_stream`."""
 
-    def __init__(self, reader: FrameReader, pool: "DecodeStreamPool", seed: int) -> None:
+    def __init__(self, reader: FrameReader, pool: DecodeStreamPool, seed: int) -> None:
         self._reader = reader
         self._pool: DecodeStreamPool | None = pool
         self._caller = pool.open(seed=seed)

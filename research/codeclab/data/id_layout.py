@@ -1,5 +1,7 @@
 """Where a codec's codes lie among a language model's ids."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import bisect
 import dataclasses
 import itertools
@@ -28,9 +30,7 @@ class IdLayout:
     end: int | None  # the id after its last frame
 
     @classmethod
-    def of(
-        cls, sizes: Sequence[int], offset: int, start: int | None, end: int | None
-    ) -> "IdLayout":
+    def of(cls, sizes: Sequence[int], offset: int, start: int | None, end: int | None) -> IdLayout:
         """The layout for a user's arguments, which are checked."""
         if sum(sizes) > LARGEST_ID:
             raise CodeclabError(
@@ -71,7 +71,7 @@ class IdLayout:
             )
         return number
 
-    def allowed(self, step: ArrayLike, vocab_size: int | None) -> "Array":
+    def allowed(self, step: ArrayLike, vocab_size: int | None) -> Array:
         """As `Vocabulary.allowed`."""
         width = self.size if vocab_size is None else whole_number("vocab_size", vocab_size)
         if width < self.size:

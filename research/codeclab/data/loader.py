@@ -1,5 +1,7 @@
 """What every loader does: passes and epochs, a resumable position, and reading ahead on Grain."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import abc
 import contextlib
 import dataclasses

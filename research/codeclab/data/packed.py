@@ -1,5 +1,7 @@
 """Batches in which several sequences share a row, for language models."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import contextlib
 import itertools
 import zlib
@@ -40,7 +42,7 @@ def packed_loader(
     host_count: int = 1,
     mesh: jax.sharding.Mesh | None = None,
     prefetch: int = 2,
-) -> "PackedLoader":
+) -> PackedLoader:
     """A loader whose rows each hold several whole sequences. A pass yields every sequence once.
 
     A batch has the keys of `to_sequence` as [batch_size, length, ...], with zeros as padding.

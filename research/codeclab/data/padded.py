@@ -1,5 +1,7 @@
 """Batches with one clip in each row, padded to the longest or to a few fixed shapes."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import functools
 import os
 from collections.abc import Iterator, Sequence
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 
 
 def build_dataloader(
-    manifest_path: "PathLike | Corpus",
+    manifest_path: PathLike | Corpus,
     batch_size: int = 16,
     num_workers: int = 4,
     shuffle: bool = True,
@@ -49,7 +51,7 @@ def build_dataloader(
     columns: str | Sequence[str] = (),
     transform: Transform | None = None,
     num_codebooks: int | None = None,
-) -> tuple["Loader", TTSDataset | CodesDataset]:
+) -> tuple[Loader, TTSDataset | CodesDataset]:
     """A loader of the batches that `collate_fn` makes, and the dataset that it reads.
 
     Args:

@@ -3,6 +3,8 @@
 All but `drop_repeats` keep leading axes, and give JAX arrays for JAX arrays, also under `jit`.
 """
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     Array = np.ndarray | jax.Array
 
 
-def delay(codes: ArrayLike, delays: ArrayLike, fill: int) -> "Array":
+def delay(codes: ArrayLike, delays: ArrayLike, fill: int) -> Array:
     """Move each codebook later by its delay: [..., T, K] -> [..., T + max(delays), K].
 
     With delays 0, 1 and 2, the frames a, b and c become these steps, where a dot is `fill`:
@@ -50,7 +52,7 @@ def delay(codes: ArrayLike, delays: ArrayLike, fill: int) -> "Array":
     return xp.stack(moved, axis=-1)
 
 
-def undelay(codes: ArrayLike, delays: ArrayLike) -> "Array":
+def undelay(codes: ArrayLike, delays: ArrayLike) -> Array:
     """The inverse of `delay`: [..., S, K] -> [..., S - max(delays), K].
 
     While a model is still sampling, this gives the frames that are complete so far, which can go
@@ -62,7 +64,7 @@ def undelay(codes: ArrayLike, delays: ArrayLike) -> "Array":
     return xp.stack([values[..., s : s + frames, k] for k, s in enumerate(shifts)], axis=-1)
 
 
-def flatten_codes(codes: ArrayLike, codebook_size: int, *, offset: int = 0) -> "Array":
+def flatten_codes(codes: ArrayLike, codebook_size: int, *, offset: int = 0) -> Array:
     """Frame after frame as int32 ids of one vocabulary: [..., T, K] -> [..., T * K].
 
     Code `c` of codebook `k` becomes `offset + k * codebook_size + c`.
@@ -84,7 +86,7 @@ def flatten_codes(codes: ArrayLike, codebook_size: int, *, offset: int = 0) -> "
 
 def unflatten_codes(
     tokens: ArrayLike, num_codebooks: int, codebook_size: int, *, offset: int = 0
-) -> "Array":
+) -> Array:
     """The inverse of `flatten_codes`: [..., T * K] -> int32 [..., T, K].
 
     Raises:
@@ -124,7 +126,7 @@ def drop_repeats(codes: ArrayLike) -> np.ndarray:
     return Codes(values[is_new], getattr(codes, "provenance", None))
 
 
-def as_integers(name: str, given: ArrayLike, axes: int) -> "tuple[ModuleType, Array]":
+def as_integers(name: str, given: ArrayLike, axes: int) -> tuple[ModuleType, Array]:
     """The array's library and the array, which must be integers with at least `axes` axes."""
     xp = getattr(given, "__array_namespace__", lambda: np)()
     values = as_array(given) if xp is np else xp.asarray(given)
@@ -153,7 +155,7 @@ def _starts(codebooks: int, codebook_size: int, offset: int) -> np.ndarray:
     return first + size * np.arange(codebooks, dtype=np.int32)
 
 
-def first_outside(codes: "Array", size: int | np.ndarray) -> tuple[int, ...] | None:
+def first_outside(codes: Array, size: int | np.ndarray) -> tuple[int, ...] | None:
     """The index of the first code that is outside its codebook. `size` may be one for each."""
     places = np.argwhere((codes < 0) | (codes >= size))
     return tuple(places[0].tolist()) if len(places) else None

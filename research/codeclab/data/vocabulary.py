@@ -1,5 +1,7 @@
 """`Vocabulary`: a codec's codes as the ids of a language model, and back."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
@@ -51,7 +53,7 @@ class Vocabulary:
 
     def __init__(
         self,
-        tok: "Tokenizer | Corpus",
+        tok: Tokenizer | Corpus,
         num_codebooks: int | None = None,
         *,
         offset: int = 0,
@@ -73,7 +75,7 @@ class Vocabulary:
         self._after_end = self._text_ids("after_end", after_end)
 
     @classmethod
-    def orpheus(cls, tok: "Tokenizer | Corpus") -> "Vocabulary":
+    def orpheus(cls, tok: Tokenizer | Corpus) -> Vocabulary:
         """The layout of Orpheus: SNAC's seven codes after Llama 3's ids, within a chat's two turns.
 
         Raises:
@@ -130,7 +132,7 @@ class Vocabulary:
         template = self._before_text + self._after_text + self._after_end
         return max(self._layout.size, max(template, default=0) + 1)
 
-    def ids(self, codes: ArrayLike) -> "Array":
+    def ids(self, codes: ArrayLike) -> Array:
         """Codes [..., frames, codebooks] -> their ids, int32 [..., frames * num_codebooks].
 
         No special id is added. Codebooks past this vocabulary's are left out. It gives NumPy for
@@ -186,7 +188,7 @@ class Vocabulary:
             "attention_mask": [1] * (len(prompt) + len(speech)),
         }
 
-    def allowed(self, step: ArrayLike, vocab_size: int | None = None) -> "Array":
+    def allowed(self, step: ArrayLike, vocab_size: int | None = None) -> Array:
         """Which ids may come at a step, as bools [..., vocab_size], to mask a model's logits with.
 
         They are the ids of the codebook whose turn it is, and after a whole frame also `end`.
@@ -258,7 +260,7 @@ class Vocabulary:
         """As `recover`, for ids that are still arriving. Make one for each sequence."""
         return FrameReader(self._layout, self._provenance)
 
-    def decode_stream(self, pool: "DecodeStreamPool | None" = None, *, seed: int = 0) -> IdStream:
+    def decode_stream(self, pool: DecodeStreamPool | None = None, *, seed: int = 0) -> IdStream:
         """Turn one sequence's ids into audio as they arrive, dropping what `recover` drops.
 
         Args:
@@ -308,7 +310,7 @@ class Vocabulary:
         return ours.keep(np.arange(width), self.num_codebooks)
 
 
-def _provenance_of(tok: "Tokenizer | Corpus") -> Provenance:
+def _provenance_of(tok: Tokenizer | Corpus) -> Provenance:
     provenance = getattr(tok, "provenance", None)
     if not isinstance(provenance, Provenance) or not hasattr(tok, "num_codebooks"):
         raise CodeclabError(f"tok: is {brief(tok)}; give what codeclab.load gives, or a corpus")

@@ -1,5 +1,7 @@
 """wav2vec 2.0 on the runtime, for transcripts and hidden states."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import dataclasses
 import functools
 import os

@@ -1,5 +1,7 @@
 """A run, as experiments and their readers see it."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import dataclasses
 import functools
 import json
@@ -111,7 +113,7 @@ class Run:
             self._log.resume(step)
             self._log.rewrite([row for row in self.metrics if row["step"] <= step])
 
-    def save_table(self, name: str, table: "pandas.DataFrame") -> None:
+    def save_table(self, name: str, table: pandas.DataFrame) -> None:
         """Write `table` to the CSV file `name` in the folder, whole or not at all.
 
         Spreadsheets open it as UTF-8, and take none of its text for a formula.
@@ -158,7 +160,7 @@ def write_record(folder: Path, record: Mapping[str, object]) -> None:
         file.write(f"{json.dumps(record, indent=1, default=str)}\n".encode())
 
 
-def write_csv(path: Path, table: "pandas.DataFrame") -> None:
+def write_csv(path: Path, table: pandas.DataFrame) -> None:
     def as_text(value: object) -> object:
         return spreadsheet_text(escaped(value))
 

@@ -1,5 +1,7 @@
 """`codeclab.segment`: all that the command of that name does."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import contextlib
 import functools
 import os

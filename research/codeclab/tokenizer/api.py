@@ -1,5 +1,7 @@
 """`load`, and the methods of what it returns."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import math
 import operator
 import os
@@ -55,11 +57,12 @@ def load(
     precision: Precision = "float32",
     mesh: MeshLike = None,
     strict: bool = True,
-) -> "Tokenizer":
+) -> Tokenizer:
     """Load a tokenizer from an alias, a hub id, a folder or a weight file.
 
     Args:
-        model: "qwen", "mimi", "snac", "s3", "nano", `owner/name[@revision]`, or a path. EnCodec,
+        model: "qwen", "mimi", "snac", "s3", "higgs", "nano", `owner/name[@revision]`, or a path.
+            EnCodec,
             X-Codec 2 and the other codecs of transformers need the `torch` extra.
         window: the attention span in positions. Qwen and Mimi have two to a frame. The default
             gives the official codes; for Qwen, 250 gives those of transformers 5.
@@ -122,7 +125,7 @@ class Tokenizer:
         codebook_size: int | Sequence[int],
         output_rate: int | None = None,
         digest: str | None = None,
-    ) -> "Tokenizer":
+    ) -> Tokenizer:
         """A tokenizer of a codec in any framework. The functions get one clip at a time.
 
         Args:
@@ -174,7 +177,7 @@ class Tokenizer:
         *,
         mesh: MeshLike = None,
         strict: bool = True,
-    ) -> "Tokenizer":
+    ) -> Tokenizer:
         """A tokenizer of Flax networks in memory, which become its `model` and `decoder`.
 
         Args:

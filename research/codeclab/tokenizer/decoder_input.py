@@ -1,5 +1,7 @@
 """Codes and latents as people hand them in, checked and made ready for a decoder."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import dataclasses
 import typing
 from collections.abc import Iterable, Sequence

@@ -1,5 +1,7 @@
 """Many live streams that share each step of the model."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import abc
 import copy
 import itertools

@@ -1,5 +1,7 @@
 """Encoding and decoding one clip as it arrives. Each stream is a pool with a single caller."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 from typing import Generic
 
 import numpy as np

@@ -3,6 +3,8 @@
 Each function raises `UnscorableError` where its measure has no value.
 """
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import math
 import warnings
 from collections.abc import Callable

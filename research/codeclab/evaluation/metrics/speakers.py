@@ -1,5 +1,7 @@
 """Speaker similarity: whether a decoded clip still has its speaker's voice."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import hashlib
 import os
 from collections.abc import Callable
@@ -28,7 +30,7 @@ def speaker_similarity(
     sample_rate: int = 16000,
     model: str | None = None,
     name: str = "speaker_similarity",
-    mesh: "MeshLike" = None,
+    mesh: MeshLike = None,
 ) -> Metric:
     """A metric: the cosine between the embeddings of a clip and of its decoded audio.
 

@@ -1,5 +1,7 @@
 """Plots for notebooks. Each returns a matplotlib figure, which shows itself or can be saved."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import math
 import os
 from collections.abc import Iterable
@@ -32,7 +34,7 @@ def plot_clip(
     sample_rate: int | None = None,
     *,
     title: str | None = None,
-) -> "Figure":
+) -> Figure:
     """A clip's waveform, spectrogram and codes on one time axis.
 
     Args:
@@ -96,10 +98,10 @@ def _as_codes(codes: ArrayLike) -> Codes:
 
 
 def plot_codebook_use(
-    codes: "ReportData | Corpus | ArrayLike | Iterable[ArrayLike]",
+    codes: ReportData | Corpus | ArrayLike | Iterable[ArrayLike],
     *,
     codebook_size: int | None = None,
-) -> "Figure":
+) -> Figure:
     """Each codebook's share of entries in use, and its perplexity.
 
     Args:
@@ -157,7 +159,7 @@ def _counts(codes: Any, size: int | None) -> tuple[Iterable[np.ndarray], tuple[i
     return [np.unique(book, return_counts=True)[1] for book in np.asarray(joined).T], sizes
 
 
-def plot_quality(report: ReportData) -> "Figure":
+def plot_quality(report: ReportData) -> Figure:
     """Each metric's means, with their 95% intervals as error bars.
 
     They are drawn against bitrate, with a line for each system. If some system has no bitrate, or
@@ -225,7 +227,7 @@ def _has_codebook_scores(result: Result, metric: str) -> bool:
     return any(value is not None for value in result.score(metric).by_codebook or [])
 
 
-def plot_by_codebook(report: ReportData) -> "Figure":
+def plot_by_codebook(report: ReportData) -> Figure:
     """Each metric of codes for each codebook alone, with a line for each tokenizer.
 
     A metric is left out if it has no score, or the same line for every tokenizer while other
@@ -251,7 +253,7 @@ def plot_by_codebook(report: ReportData) -> "Figure":
     return figure
 
 
-def _panels(report: ReportData, metrics: list[str]) -> tuple["Figure", dict[str, "Axes"]]:
+def _panels(report: ReportData, metrics: list[str]) -> tuple[Figure, dict[str, Axes]]:
     """A figure with a titled panel for each metric. All panels share their x axis."""
     columns = 2 if len(metrics) == 4 else min(len(metrics), 3)
     rows = math.ceil(len(metrics) / columns)

@@ -1,5 +1,7 @@
 """Sizes of SNAC, and the order of the codes in its frames."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import dataclasses
 import math
 from collections.abc import Sequence

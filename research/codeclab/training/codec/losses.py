@@ -1,5 +1,7 @@
 """The recipe's distances. Those between batches of audio [B, N] are means over all frames."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import dataclasses
 from collections.abc import Callable
 

@@ -1,5 +1,7 @@
 """One compiled step of training, for any objective."""
 
+from __future__ import annotations  # or `help` spells out ArrayLike
+
 import difflib
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
