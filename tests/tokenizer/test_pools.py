@@ -122,7 +122,7 @@ def test_callers_get_the_codes_of_their_whole_clips(name, speech):
     check_encoding(loaded(name), speech, range(3))
 
 
-@pytest.mark.parametrize("name", [*MODELS, exhaustive("qwen"), slow("mimi")])
+@pytest.mark.parametrize("name", [*MODELS, exhaustive("qwen"), slow("mimi"), exhaustive("higgs")])
 def test_callers_get_the_audio_of_their_whole_clips(name):
     check_decoding(loaded(name), range(3))
 

@@ -39,7 +39,7 @@ def attend_in_pool(
     at_once = functools.partial(_all_rows_at_once, precision=precision)
     by_row = functools.partial(_row_by_row, precision=precision)
     reads_all = len(query) == len(rings.keys) and ring_length <= BLOCK
-    on_cpu = at_once if reads_all else by_row
+    on_cpu = functools.partial(at_once, keys_first=True) if reads_all else by_row
     return rings, jax.lax.platform_dependent(rings, query, at, cpu=on_cpu, default=at_once)
 
 
@@ -50,14 +50,14 @@ def _ages(head: jax.Array, length: int, places: jax.Array, ring_length: int) -> 
 
 
 def _all_rows_at_once(
-    rings: KVCache, query: jax.Array, at: Timeline, precision: Precision
+    rings: KVCache, query: jax.Array, at: Timeline, precision: Precision, keys_first: bool = False
 ) -> jax.Array:
     assert at.streams is not None
     if len(query) != len(rings.keys):
         rings = KVCache(*(jnp.take(ring, at.streams, axis=0, mode="clip") for ring in rings))
     ring_length = rings.keys.shape[2]
     age = _ages(at.head, query.shape[2], jnp.arange(ring_length), ring_length)
-    scores, values = masked_scores(query, rings, age, at.reach, precision)
+    scores, values = masked_scores(query, rings, age, at.reach, precision, keys_first=keys_first)
     return einsum("bhts,bhsd->bhtd", jax.nn.softmax(scores), values, precision)
 
 

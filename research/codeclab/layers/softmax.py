@@ -25,12 +25,27 @@ class Timeline(NamedTuple):
 
 
 def masked_scores(
-    query: jax.Array, block: KVCache, age: jax.Array, reach: jax.Array, precision: Precision
+    query: jax.Array,
+    block: KVCache,
+    age: jax.Array,
+    reach: jax.Array,
+    precision: Precision,
+    *,
+    keys_first: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
-    """Each head's scores and values. `age` [..., T, keys] is each key's age at each query."""
+    """Each head's scores and values. `age` [..., T, keys] is each key's age at each query.
+
+    `keys_first` is for a CPU with few queries: it repacks a product's second operand, and
+    repacking all the keys takes longer than multiplying them.
+    """
     keys, values = (jnp.repeat(x, query.shape[1] // x.shape[1], axis=1) for x in block)
+    if keys_first:  # the barrier keeps XLA from swapping the operands back
+        scores = jax.lax.optimization_barrier(einsum("bhsd,bhtd->bhst", keys, query, precision))
+        scores = scores.swapaxes(2, 3)
+    else:
+        scores = einsum("bhtd,bhsd->bhts", query, keys, precision)
     visible = (age >= 0) & (age <= reach[:, None, :, None])
-    return jnp.where(visible, einsum("bhtd,bhsd->bhts", query, keys, precision), -jnp.inf), values
+    return jnp.where(visible, scores, -jnp.inf), values
 
 
 class RunningSoftmax(NamedTuple):

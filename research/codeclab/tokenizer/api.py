@@ -62,8 +62,7 @@ def load(
 
     Args:
         model: "qwen", "mimi", "snac", "s3", "higgs", "nano", `owner/name[@revision]`, or a path.
-            EnCodec,
-            X-Codec 2 and the other codecs of transformers need the `torch` extra.
+            EnCodec, X-Codec 2 and the other codecs of transformers need the `torch` extra.
         window: the attention span in positions. Qwen and Mimi have two to a frame. The default
             gives the official codes; for Qwen, 250 gives those of transformers 5.
         precision: "tensorfloat32" and "bfloat16" are faster on accelerators and change codes.
