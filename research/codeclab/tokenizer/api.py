@@ -33,6 +33,7 @@ from codeclab.models.family import LONGEST_WINDOW
 from codeclab.models.networks import LARGEST_SEED
 from codeclab.models.registry import UnknownModelError
 from codeclab.runtime import engine
+from codeclab.runtime.collector import collecting_seldom
 from codeclab.runtime.mesh import MeshLike
 from codeclab.storage.files import PathLike
 from codeclab.tokenizer import decoder_input, passes
@@ -48,8 +49,10 @@ from codeclab.tokenizer.transformers_codecs import KINDS, TransformersCodec
 from codeclab.weights.settings import MOST_LAYERS
 
 AudioInput = PathLike | ArrayLike
+_OBJECTS_A_COLLECTION = 100_000  # tracing a model makes very many, nearly all free of cycles
 
 
+@collecting_seldom(_OBJECTS_A_COLLECTION)
 def load(
     model: PathLike = "qwen",
     *,
@@ -326,6 +329,7 @@ class Tokenizer:
             facts["devices"] = f"{shape} {self.mesh.devices.flat[0].platform}"
         return pages.facts_html(f"Tokenizer {made_by.architecture}", facts)
 
+    @collecting_seldom(_OBJECTS_A_COLLECTION)
     def encode(
         self,
         audio: AudioInput,
