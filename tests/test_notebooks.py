@@ -6,6 +6,7 @@ import nbclient
 import nbformat
 import pytest
 
+from codeclab import evaluation
 from tests import support
 
 PATHS = sorted(support.ROOT.glob("notebooks/*.ipynb"))
@@ -30,7 +31,7 @@ def test_a_notebook_is_stored_as_run_from_top_to_bottom(path):
     counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
     assert counts == list(range(1, len(counts) + 1))
     check_outputs(notebook)
-    assert not re.search(r"/research/codeclab|/site-packages/", path.read_text("utf-8"))
+    assert not re.search(r"/research/codeclab|/site-packages/|/tmp/", path.read_text("utf-8"))
 
 
 def test_the_notebooks_are_small():
@@ -42,8 +43,9 @@ def test_the_notebooks_are_small():
 def test_a_notebook_runs(path, tmp_path, monkeypatch):
     if "image" in path.name:
         pytest.importorskip("mlx.core", exc_type=ImportError)
-    if "sentences" not in path.name:  # which downloads its aligner
-        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    if "sentences" in path.name:
+        evaluation.Recogniser()  # downloads the aligner
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     notebook = nbformat.read(path, as_version=4)
     for cell in notebook.cells:
         cell.source = cell.source.replace('MODEL = "mimi"', 'MODEL = "nano"')
