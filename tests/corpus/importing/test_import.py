@@ -378,3 +378,64 @@ def test_memory_does_not_grow_with_the_source(tmp_path):
 
     # The larger source has 260 MB of codes more.
     assert peak(10_000) - peak(2_000) < 80e6
+
+
+@pytest.mark.parametrize("wrap", [list, pa.Table.from_pylist])
+def test_a_records_codebooks_go_by_their_numbers(tmp_path, wrap):
+    expected, tok = clips(codebooks=12), codec(12)
+    records = [{f"cb{k}": clip[:, k].tolist() for k in range(12)} for clip in expected]
+    rows = [{"codes": dict(sorted(r.items(), reverse=bool(i)))} for i, r in enumerate(records)]
+    assert_holds(codeclab.import_codes(wrap(rows), tmp_path / "a", tok), expected)
+
+    unnumbered = [{"codes": {"acoustic": r["cb1"], "semantic": r["cb0"]}} for r in records]
+    with pytest.raises(CodeclabError, match="which codebook comes first"):
+        codeclab.import_codes(wrap(unnumbered), tmp_path / "b", tok)
+    with pytest.raises(CodeclabError, match="a column twice"):
+        codeclab.import_codes(wrap(records), tmp_path / "b", tok, codes_column=["cb0", "cb0"])
+
+
+@pytest.mark.parametrize(("name", "fill"), [("num_frames", 0), ("codes_len", -1), ("length", 50)])
+def test_padding_is_cut_where_a_column_says_that_it_starts(tmp_path, name, fill):
+    expected = clips()
+    padded = [np.pad(c, [(0, 9 - len(c)), (0, 0)], constant_values=fill).T for c in expected]
+    source = write(tmp_path / "a.parquet", padded, **{name: list(map(len, expected))})
+    assert_holds(codeclab.import_codes(source, tmp_path / "a", codec()), expected)
+    of_the_text = write(tmp_path / "b.parquet", expected, **{name: [1, None, 2, 7]})
+    assert_holds(codeclab.import_codes(of_the_text, tmp_path / "b", codec()), expected)
+
+
+def test_levels_that_could_pass_for_codebooks_are_refused(tmp_path, snac):
+    expected = clips((3, 9, 5), 7)
+    levels = [snac.model.cfg.to_levels(clip) for clip in expected]
+    repeated = [np.stack([a.repeat(4), b.repeat(2), c]) for a, b, c in levels]
+    for source in (repeated, [clip.T for clip in repeated]):
+        with pytest.raises(CodeclabError, match="may be the model's levels"):
+            codeclab.import_codes(source, tmp_path / "a", snac)
+    flat = {"codes_per_frame": 7, "layout": "codebooks_first"}
+    with pytest.raises(CodeclabError, match="one level after another"):
+        codeclab.import_codes(map(np.concatenate, levels), tmp_path / "a", snac, **flat)
+
+    coarse = [clip[:, [0, 1, 4]] for clip in expected]
+    corpus = codeclab.import_codes(coarse, tmp_path / "a", snac, codes_per_frame=3)
+    assert_holds(corpus, coarse)
+    [file] = codeclab.export(corpus, tmp_path / "hub").rglob("*.parquet")
+    assert_holds(codeclab.import_codes(pq.read_table(file), tmp_path / "b", snac), coarse)
+
+
+@pytest.mark.parametrize("suffix", ["npz", "pt"])
+def test_what_a_file_holds_beside_its_codes_is_kept(tmp_path, suffix):
+    torch = pytest.importorskip("torch") if suffix == "pt" else None
+
+    def save(path, clip):
+        arrays, scalars = {"codes": clip, "voice": np.ones((1, 2))}, {"text": "Hé.", "codec": "x"}
+        if torch:
+            torch.save({n: torch.tensor(a) for n, a in arrays.items()} | scalars, f"{path}.pt")
+        else:
+            np.savez(path, **arrays, **scalars)
+
+    corpus = codeclab.import_codes(
+        as_files(tmp_path / "in", clips(), save), tmp_path / "a", codec()
+    )
+    assert_holds(corpus, clips())
+    assert corpus.column("text") == ["Hé."] * 4
+    assert corpus.column("voice") == [[[1.0, 1.0]]] * 4

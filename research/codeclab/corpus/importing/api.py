@@ -54,8 +54,8 @@ def import_codes(
     """Make a corpus of codes that exist already, with no audio and no encoding.
 
     A row's codes are [frames, codebooks] or [codebooks, frames], perhaps under a leading axis of
-    one, or a sequence for each of SNAC's levels. Its other columns are kept. Memory does not grow
-    with the source.
+    one, or a sequence for each of SNAC's levels. Its other columns are kept, and one such as
+    `num_frames` or `length` says where padding starts. Memory does not grow with the source.
 
     Args:
         source: Parquet or Arrow files, as a file, folder, pattern or URL; a folder of `.npy`,
@@ -108,6 +108,7 @@ def import_codes(
         layout = "frames_first"
     reader = _reader_for(opened, model, layout, codes_per_frame)
     if not reader.codebooks:
+        reader = dataclasses.replace(reader, is_own_export=_has_our_columns(opened))
         reader = reader.decided(_named_cells(opened), skip_bad=skip_bad)
     if not reader.codebooks:
         raise CodeclabError(f"{opened.name}: no row has any codes; check the source and its column")

@@ -57,13 +57,16 @@ def read_file(path: Path, wanted: Sequence[str] = ()) -> tuple[cells.Cell, dict[
     """
     read_head(path)  # which explains a missing or empty file
     arrays = _torch(path) if path.suffix.lower() in (".pt", ".pth") else _numpy(path)
-    is_alone = _UNNAMED in arrays or (len(arrays) == 1 and not wanted)
-    chosen = list(arrays) if is_alone else cells.choose_columns(wanted, list(arrays), path)
+    names = [name for name, value in arrays.items() if getattr(value, "ndim", 1)] or list(arrays)
+    is_alone = _UNNAMED in arrays or (len(names) == 1 and not wanted)
+    chosen = names if is_alone else cells.choose_columns(wanted, names, path)
     codes = [arrays[name] for name in chosen]
     others = {
         name: value.tolist()
         for name, value in arrays.items()
-        if name not in chosen and isinstance(value, np.ndarray) and value.ndim < 2
+        if name not in chosen
+        and isinstance(value, np.ndarray)
+        and sum(size > 1 for size in value.shape) < 2
     }
     return cells.to_cell(codes[0] if len(codes) == 1 else codes), others
 

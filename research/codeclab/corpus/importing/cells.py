@@ -29,6 +29,8 @@ def choose_columns(wanted: Sequence[str], names: Sequence[str], source: object) 
     listed = ", ".join(map(str, names))[:500]
     if missing := [name for name in wanted if name not in names]:
         raise CodeclabError(f"{source}: has no column {missing[0]!r}; choose from {listed}")
+    if len(set(wanted)) < len(wanted):
+        raise CodeclabError(f"{source}: codes_column names a column twice; give each once")
     usual = [name for name in names if _USUAL_NAME.fullmatch(str(name).strip())]
     if chosen := list(wanted) or ([CODES] if CODES in names else usual * (len(usual) == 1)):
         return chosen
@@ -39,7 +41,7 @@ def choose_columns(wanted: Sequence[str], names: Sequence[str], source: object) 
 
 
 def to_cell(value: object) -> Cell:
-    """A copy of arrays, tensors, nested lists or their JSON text. A record's values are a list."""
+    """A copy of arrays, tensors, nested lists or their JSON text, or of a record of those."""
     with unless_bad_input() as caught:
         return _numbers(value)
     assert caught.error is not None
@@ -57,7 +59,7 @@ def _numbers(value: object) -> np.ndarray | list[np.ndarray]:
         except (ValueError, RecursionError):
             raise _no_codes(value) from None
     if isinstance(value, Mapping):
-        value = list(value.values())
+        return _of_record(value)
     if hasattr(value, "__array__"):
         array = as_array(value)
         if array.dtype != object and array.ndim:
@@ -79,6 +81,22 @@ def _numbers(value: object) -> np.ndarray | list[np.ndarray]:
             raise _no_codes(value)
         return parts[0]  # levels, under a leading axis of one
     return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
+
+
+def _of_record(record: Mapping[object, object]) -> np.ndarray | list[np.ndarray]:
+    """A field for each codebook or level. Writers sort fields, so their order proves nothing."""
+    names = list(record)
+    parts = [re.split(r"([0-9]{1,9})", str(name)) for name in names]
+    numbers = {name: list(map(int, part[1::2])) for name, part in zip(names, parts, strict=True)}
+    if all(part[::2] == parts[0][::2] for part in parts):  # alike but for their numbers
+        return _numbers([record[name] for name in sorted(names, key=numbers.__getitem__)])
+    found = _numbers(list(record.values()))
+    if isinstance(found, list) or not found.size:  # levels, whose lengths will confirm the order
+        return found
+    raise CodeclabError(
+        f"its codes are a record of {brief(names)}, which does not say which codebook comes first; "
+        "give each a column, and name those in order (--codes-column)"
+    )
 
 
 def _flat(values: Sequence[object]) -> np.ndarray:

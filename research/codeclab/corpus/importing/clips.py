@@ -24,6 +24,7 @@ class ClipReader:
     codes_per_frame: int | None = None  # as the user gave it, which allows flat lists
     codebooks: int = 0  # of every row, once `decided`
     needs_provenance: bool = False  # no model was named, so every row must record it
+    is_own_export: bool = False  # so its columns are known to be whole frames
 
     def decided(self, cells: Iterable[tuple[str, Cell]], *, skip_bad: bool) -> "ClipReader":
         """With the layout and the number of codebooks that fit the source's named `cells`.
@@ -52,6 +53,7 @@ class ClipReader:
             elif len(fitting) == 1:
                 [(layout, (codebooks,))] = fitting.items()
                 self._check_not_flat(name, layout, codebooks)
+                self._check_not_stacked_levels(name, codebooks)
                 return dataclasses.replace(self, layout=layout, codebooks=codebooks)
             else:
                 doubt = doubt or layout_needed(name, array.shape)
@@ -81,6 +83,16 @@ class ClipReader:
         is_one_row = layout == "codebooks_first" and codebooks == 1
         if is_one_row and self.most_codebooks > 1 and not self.codes_per_frame:
             raise CodeclabError(f"{name}: {_FLAT_LIST}")
+
+    def _check_not_stacked_levels(self, name: str, codebooks: int) -> None:
+        """SNAC's three levels at one length have the shape of the three codebooks of two levels."""
+        is_one_for_each = codebooks == len(set(self.provenance.levels or ())) < self.most_codebooks
+        if is_one_for_each and not (self.codes_per_frame or self.is_own_export):
+            raise CodeclabError(
+                f"{name}: its {codebooks} sequences of one length may be the model's levels, "
+                "padded or repeated; give each level at its own length, or if they are frames of "
+                f"the coarser levels, give codes_per_frame={codebooks} (--codes-per-frame)"
+            )
 
     def clip(self, cell: Cell) -> np.ndarray:
         """Whole numbers [frames, codebooks], whose range is still to be checked."""
@@ -137,6 +149,11 @@ class ClipReader:
                 "and remove any start or end tokens"
             )
         if self.layout == "codebooks_first":
+            if count > 1 and self.provenance.levels:
+                raise CodeclabError(
+                    "its flat list may hold one level after another, or one codebook after "
+                    "another; give a list for each level"
+                )
             return flat.reshape(int(count), -1).T
         return flat.reshape(-1, int(count))
 
@@ -171,6 +188,14 @@ def _whole_numbers(array: np.ndarray) -> np.ndarray:
     if is_wide_float and (np.abs(array) < 2**24).all() and (array == np.rint(array)).all():
         return array.astype(np.int32)
     raise CodeclabError(f"its codes are {array.dtype}; give whole numbers, as integers")
+
+
+def without_padding(clip: np.ndarray, length: int | None) -> np.ndarray:
+    """The first `length` frames, if one id fills the rest; or else it counts something else."""
+    if length is None or not 0 < length < len(clip):
+        return clip
+    rest = clip[length:]
+    return clip[:length] if (rest == rest[0, 0]).all() else clip
 
 
 def is_in_range(codes: np.ndarray, sizes: Sequence[int]) -> bool:

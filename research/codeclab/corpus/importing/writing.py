@@ -1,6 +1,7 @@
 """Checking a source's rows, and writing them as a corpus's shards."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,6 +24,9 @@ from codeclab.sources.options import SourceOptions
 from codeclab.storage.locations import Location
 
 _MOST_THREADS = 4  # each holds a shard, and more would wait for the one thread that reads
+_NAME_OF_LENGTH = re.compile(
+    r"(.*_)?(frames|(code|token)s?_?len(gth)?s?)(_in_source)?|(seq_)?len(gth)?s?", re.I
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +93,7 @@ class Importer:
         self, rows: Sequence[CodesRow], fields: pa.Table
     ) -> tuple[dict[int, np.ndarray], dict[int, CodeclabError]]:
         """By their place in the batch: the good rows' codes, and the other rows' faults."""
-        found, faults = _checked(self.reader, [row.cell for row in rows])
+        found, faults = _checked(self.reader, [row.cell for row in rows], _stated_lengths(fields))
         for field in filter(columns.holds_codes, fields.schema):  # an export's further codes
             made_by, count, _ = columns.maker_of(
                 field, self.plan.provenance, self.plan.num_codebooks
@@ -129,13 +133,24 @@ class Importer:
         return pa.Table.from_arrays(arrays, schema=self.plan.schema).combine_chunks()
 
 
+def _stated_lengths(fields: pa.Table) -> list[list[int | None]]:
+    """The columns that may count each row's frames, as a batch's padded codes come with."""
+    return [
+        fields[field.name].to_pylist()
+        for field in fields.schema
+        if pa.types.is_integer(field.type) and _NAME_OF_LENGTH.fullmatch(field.name)
+    ]
+
+
 def _checked(
-    reader: ClipReader, given: Sequence[cells.Cell]
+    reader: ClipReader, given: Sequence[cells.Cell], lengths: Sequence[Sequence[int | None]] = ()
 ) -> tuple[dict[int, np.ndarray], dict[int, CodeclabError]]:
     found, faults = {}, {}
     for at, cell in enumerate(given):
         try:
             found[at] = reader.clip(cell)
+            for column in lengths:
+                found[at] = clips.without_padding(found[at], column[at])
         except CodeclabError as error:
             faults[at] = error
     sizes = reader.provenance.sizes(reader.codebooks)

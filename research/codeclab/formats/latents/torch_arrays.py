@@ -15,16 +15,23 @@ _PLACE = "\0"  # joins a list's name and a place in that list
 
 
 def read_arrays(file: BinaryIO) -> dict[str, np.ndarray | list[np.ndarray]]:
-    """By their keys in a dict, whose other values are left out. Without a dict, the key is "".
+    """By their keys in a dict, or else under "". A dict's texts and numbers are arrays of no axes.
 
     Raises:
         TensorFileError: If the file is damaged, is not torch's, or holds other objects.
     """
-    tensors = torch_pt._locate(file, _tensors_in, _MOST_PICKLE_BYTES)
+    single: dict[str, np.ndarray] = {}
+
+    def parse(value: object) -> Tensors:
+        for name, item in (torch_pt._items(value) or {}).items():
+            if isinstance(item, str | int | float):
+                single[name] = np.array(item)
+        return _tensors_in(value)
+
+    tensors = torch_pt._locate(file, parse, _MOST_PICKLE_BYTES)
     if not tensors:
         raise TensorFileError("holds no tensor; save the codes with `torch.save` or `numpy.save`")
     size = file.seek(0, os.SEEK_END)
-    single: dict[str, np.ndarray] = {}
     lists: dict[str, list[np.ndarray]] = {}
     for name, tensor in tensors.items():
         tensor.check(size)
