@@ -200,3 +200,24 @@ def test_info_says_what_a_folder_is(tmp_path, cli, pair, clips):
         assert all(word in result.out for word in words), result
     (tmp_path / "broken/config.json").write_text("{")
     cli("info", tmp_path / "broken").assert_refused("config.json")
+
+
+def test_a_path_does_not_join_other_segments_of_its_recording(tmp_path):
+    tok, path = faithful(8000), str(tmp_path / "talk.wav")
+    soundfile.write(path, np.random.default_rng(0).uniform(-0.5, 0.5, 2400), 8000)
+    rows = [{"audio": path, "offset": start, "duration": 0.1} for start in (0.0, 0.1, 0.2)]
+    ours = codeclab.tokenize(rows, tmp_path / "ours", tok)
+    codes = [np.asarray(clip) for clip in ours.column("audio_codes")]
+    theirs = [row | {"codes": clip} for row, clip in zip(rows, codes, strict=True)]
+    placed = codeclab.import_codes(theirs[::-1], tmp_path / "placed", tok, layout="frames_first")
+
+    np.testing.assert_array_equal(ours.add_codes(placed, "b").column("b"), codes)
+    for other, on in [(placed, None), (ours, "audio")]:
+        middle = ours.select([0, 1, 2, 1]).add_codes(other.select([1]), "b", on=on, missing="drop")
+        np.testing.assert_array_equal(middle.column("b"), [codes[1]] * 2)
+        with pytest.raises(CodeclabError, match="no clip of the same audio"):
+            ours.select([0]).add_codes(other.select([1]), "b", on=on)
+
+    unplaced = codeclab.import_codes([{"audio": path, "codes": codes[1]}], tmp_path / "bare", tok)
+    with pytest.raises(CodeclabError, match="rows 0 and 1 are different clips"):
+        ours.add_codes(unplaced, "b")

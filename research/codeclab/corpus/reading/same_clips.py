@@ -60,12 +60,14 @@ def _find(ours: Rows, theirs: Rows, on: str | None) -> np.ndarray:
 
     Rows go by their recordings' content, or by the column `on`. Their lengths must agree too.
     """
+    our_keys: Sequence[Hashable]
+    their_keys: Sequence[Hashable]
     if on is None and ours.knows_recordings and theirs.knows_recordings:
         our_keys, their_keys = _content_keys(ours), _content_keys(theirs)
         tolerance = _ROUNDING_SECONDS
     else:
         on = on or _shared_name(ours, theirs)
-        our_keys, their_keys = _value_keys(ours, on), _value_keys(theirs, on)
+        our_keys, their_keys = _named_keys(ours, theirs, on)
         _check_unique(their_keys, on, theirs.name)
         frames = (1 / side.provenance.frame_rate for side in (ours, theirs))
         tolerance = _PADDING_SECONDS + max(frames)
@@ -79,15 +81,24 @@ def _find(ours: Rows, theirs: Rows, on: str | None) -> np.ndarray:
         misfits = ((abs(their_seconds[row] - seconds), row) for row in by_key.get(key, ()))
         misfit, row = min(misfits, default=(np.inf, -1))
         found[at] = row if misfit <= tolerance else -1
+    if on is not None:
+        _check_one_clip_each(ours, found, on)
     return found
 
 
-def _content_keys(rows: Rows) -> list[Hashable]:
+class _Clip(NamedTuple):
+    recording: int
+    start: float  # seconds, as the row's columns say
+    within: float  # seconds after that, for a piece or a trimmed row
+    channels: tuple[int, ...]
+
+
+def _content_keys(rows: Rows) -> list[_Clip]:
     """Each row's recording, where in that it starts, and its channels."""
     roles = [options.roles(rows.names) for options in {id(o): o for o in rows.options}.values()]
     names = {role[name] for role in roles for name in _ADDRESS_ROLES if name in role}
     cells = {name: rows.column(name) for name in names}
-    keys: list[Hashable] = []
+    keys = []
     for at, recording in enumerate(rows.records["key"].tolist()):
         audio, options = rows.audio[at], rows.options[at]
         fields = {name: values[at] for name, values in cells.items()}
@@ -98,7 +109,7 @@ def _content_keys(rows: Rows) -> list[Hashable]:
             named = to_channels(options.cells(fields).get("channel"))
         channels = audio.channels or named or to_channels(options.channel) or ()
         within = audio.span.start / audio.span.rate if audio.span else 0.0
-        keys.append((recording, round(start or 0.0, 4), round(within, 4), tuple(channels)))
+        keys.append(_Clip(recording, round(start or 0.0, 4), round(within, 4), tuple(channels)))
     return keys
 
 
@@ -112,6 +123,36 @@ def _shared_name(ours: Rows, theirs: Rows) -> str:
     )
 
 
+def _named_keys(ours: Rows, theirs: Rows, column: str) -> tuple[list[Hashable], list[Hashable]]:
+    """A path names a whole recording, so start times and channels count, if both have them."""
+    our_keys, their_keys = _value_keys(ours, column), _value_keys(theirs, column)
+    roles = [side.options[0].roles(side.names) for side in (ours, theirs) if side.options]
+    if not any(role.get("audio") == column for role in roles):
+        return our_keys, their_keys
+    our_clips, their_clips = _content_keys(ours), _content_keys(theirs)
+    by_start = all("offset" in role or "start" in role for role in roles)
+    by_channel = all(any(clip.channels for clip in side) for side in (our_clips, their_clips))
+
+    def placed(name: Hashable, clip: _Clip) -> Hashable:
+        return name and (name, by_start and round(clip.start, 3), by_channel and clip.channels)
+
+    return list(map(placed, our_keys, our_clips)), list(map(placed, their_keys, their_clips))
+
+
+def _check_one_clip_each(ours: Rows, found: np.ndarray, column: str) -> None:
+    """A view may repeat a clip, but one row's codes cannot be those of two different clips."""
+    matched = found[found >= 0]
+    if len(np.unique(matched)) == len(matched):
+        return
+    clips, first_match = _content_keys(ours), dict[int, int]()
+    for at, row in enumerate(found.tolist()):
+        if row >= 0 and clips[first := first_match.setdefault(row, at)] != clips[at]:
+            raise CodeclabError(
+                f"{ours.name}: rows {first} and {at} are different clips with the same {column}, "
+                "so it does not say which clip a row is; give on= a column that does"
+            )
+
+
 def _value_keys(rows: Rows, column: str) -> list[Hashable]:
     """By the values' text: id 19 of a JSON manifest is id "19" of a CSV."""
     return [None if value in (None, "") else str(value) for value in rows.column(column)]
@@ -120,6 +161,7 @@ def _value_keys(rows: Rows, column: str) -> list[Hashable]:
 def _check_unique(keys: Sequence[Hashable], column: str, corpus: str) -> None:
     for value, count in collections.Counter(filter(None, keys)).most_common(1):
         if count > 1:
+            value = value[0] if isinstance(value, tuple) else value
             raise CodeclabError(
                 f"{corpus}: {count:,} rows have the {column} {value!r:.60}, so it does not say "
                 "which clip a row is; give on= a column that does"
