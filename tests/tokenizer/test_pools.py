@@ -373,3 +373,24 @@ def test_an_interrupted_step_gives_no_wrong_codes_later(tok, speech, monkeypatch
             pool.push({caller: speech[:4000]})
     with pytest.raises(CodeclabError, match="state is lost"):
         pool.push({caller: speech[:4000]})
+
+
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_a_few_samples_have_the_channels_of_earlier_pushes(tok, speech, turn):
+    stereo, pool = np.stack([speech[30_000:31_000], speech[50_000:51_000]], 1), tok.streams(SLOTS)
+    caller, pushes = pool.open(), np.split(stereo, [100, 101, 103, 111, 997])
+    found = [pool.push({caller: turn(samples)})[caller] for samples in pushes]
+    found = np.concatenate([*found, pool.close(caller)])
+    np.testing.assert_array_equal(found, tok.encode(stereo, tok.sample_rate))
+    assert found.num_samples == len(stereo)
+
+
+def test_16_bits_in_int32_are_refused_as_in_a_whole_clip(tok, speech):
+    pool, samples = tok.streams(SLOTS), (speech[30_000:31_000] * 2**15).astype(np.int32)
+    caller = pool.open()
+    with pytest.raises(codeclab.CallerError, match="looks like 16-bit PCM"):
+        pool.push({caller: samples})
+    pushes = [np.int32([256, -512]), samples << 16, np.int32([3, -1])]  # quiet, loud and quiet
+    found = [*(pool.push({caller: push})[caller] for push in pushes), pool.close(caller)]
+    whole = tok.encode(np.concatenate(pushes), tok.sample_rate)
+    np.testing.assert_array_equal(np.concatenate(found), whole)

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from codeclab.checks import brief, whole_number
 from codeclab.errors import CodeclabError
 from codeclab.formats import audio as audio_io
+from codeclab.formats.arrays import as_array
 from codeclab.formats.audio import pcm
 from codeclab.formats.codes import Codes
 from codeclab.layers.task import Task, first_codebooks, live_form
@@ -84,16 +85,40 @@ class _EncodingCall(_Call[Codes]):
         )
         self._no_codes = np.zeros((0, count), np.int32)
         self._owed = 0  # samples at the model's rate whose frames have not been given
+        self._channels: tuple[int, int] | None = None  # their axis and number, once a push shows it
+        self._has_shown_scale = False
 
     def check(self, given: ArrayLike) -> Accept:
+        shape = tuple(getattr(given, "shape", ()))
+        block = self._by_channel(given, shape)
+        has_shown_scale = self._has_shown_scale or self._shows_scale(block)
         mixer = copy.copy(self._mixer)
-        mono = mixer.push(pcm.by_channel(given, self.name))
+        mono = mixer.push(block)
 
         def accept() -> np.ndarray:
-            self._mixer = mixer
+            self._mixer, self._has_shown_scale = mixer, has_shown_scale
+            if len(shape) == 2 and len(block) > pcm.MOST_CHANNELS:
+                self._channels = shape.index(block.shape[1]), block.shape[1]
             return self._resampled(mono, last=False)
 
         return accept
+
+    def _by_channel(self, given: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+        """A push of a few samples does not show which axis is time, but earlier ones have."""
+        if self._channels and len(shape) == 2 and max(shape) <= pcm.MOST_CHANNELS:
+            axis, count = self._channels
+            if shape[axis] == count:
+                channels = np.moveaxis(as_array(given), axis, 0)
+                return np.hstack([pcm.by_channel(channel, self.name) for channel in channels])
+        return pcm.by_channel(given, self.name)
+
+    def _shows_scale(self, block: np.ndarray) -> bool:
+        """Refuse 16-bit values in int32, as for a whole clip. True once they cannot be those."""
+        if block.dtype != np.int32:
+            return False
+        if (block & 0xFF).any():  # or else it may be the quiet start of 24-bit audio
+            pcm.check_scale(block, self.name)
+        return bool(np.abs(block, dtype=np.int64).max(initial=0) > 2**15)
 
     def last_input(self) -> np.ndarray:
         return self._resampled(self._mixer.push(np.zeros((0, 1), np.float32), last=True), last=True)
