@@ -394,3 +394,13 @@ def test_16_bits_in_int32_are_refused_as_in_a_whole_clip(tok, speech):
     found = [*(pool.push({caller: push})[caller] for push in pushes), pool.close(caller)]
     whole = tok.encode(np.concatenate(pushes), tok.sample_rate)
     np.testing.assert_array_equal(np.concatenate(found), whole)
+
+
+def test_one_frame_as_a_column_needs_its_layout(tok):
+    column, unnamed = np.array([[5], [9]]), tok.decode_streams(SLOTS)
+    with pytest.raises(codeclab.CallerError, match="may be one frame"):
+        unnamed.push({unnamed.open(): column})
+    for layout, frames in [("codebooks_first", column.T), ("frames_first", column)]:
+        pool = tok.decode_streams(SLOTS, layout=layout)
+        [wave] = pool.push({pool.open(): column}).values()
+        np.testing.assert_allclose(wave, tok.decode(frames, layout="frames_first"), atol=1e-5)

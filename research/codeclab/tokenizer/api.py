@@ -560,7 +560,7 @@ class Tokenizer:
         clip = decoder_input.from_latents(self._flax("decode_latents"), latents, quantized)
         return passes.finite(self.codec, self._decode([clip], progress=True, seed=0)[0], "latents")
 
-    def decode_stream(self, *, layout: CodesLayout = "frames_first", seed: int = 0) -> DecodeStream:
+    def decode_stream(self, *, layout: CodesLayout | None = None, seed: int = 0) -> DecodeStream:
         """Decode one clip as its frames arrive. The arguments are as for `decode`.
 
         Raises:
@@ -570,16 +570,15 @@ class Tokenizer:
         pool = self._decoding_pool("decode_stream", 1, layout)
         return DecodeStream(pool, pool.open(seed=seed, name="stream"))
 
-    def decode_streams(
-        self, slots: int, *, layout: CodesLayout = "frames_first"
-    ) -> DecodeStreamPool:
+    def decode_streams(self, slots: int, *, layout: CodesLayout | None = None) -> DecodeStreamPool:
         """Decode many callers' frames as they arrive, in shared steps.
 
         The pool is compiled when it is returned, and keeps the weights that the decoder has then.
 
         Args:
             slots: The most callers that it holds at a time. Their memory is taken now.
-            layout: Of each push, as for `decode`.
+            layout: Of each push. By default frames first, but a caller whose first push could be one
+                frame as [codebooks, 1] is refused.
 
         Raises:
             CodeclabError: If there is no decoder, it needs the whole clip, or the devices have too
@@ -629,7 +628,7 @@ class Tokenizer:
         rate = self.sample_rate if sample_rate is None else sample_rate
         return StreamPool(codec, slots, rate, codec.codebooks_kept(num_codebooks))
 
-    def _decoding_pool(self, what: str, slots: int, layout: CodesLayout) -> DecodeStreamPool:
+    def _decoding_pool(self, what: str, slots: int, layout: CodesLayout | None) -> DecodeStreamPool:
         codec = self._flax(what)
         codec.require_decoder()
         if math.isinf(self.decode_latency):

@@ -140,10 +140,11 @@ class _EncodingCall(_Call[Codes]):
 
 class _DecodingCall(_Call[np.ndarray]):
     def __init__(
-        self, name: str, codec: FlaxCodec, clip: LiveClip, layout: CodesLayout, seed: int
+        self, name: str, codec: FlaxCodec, clip: LiveClip, layout: CodesLayout | None, seed: int
     ) -> None:
         super().__init__(name, codec, clip)
-        self._layout, self._seed = layout, seed
+        self._layout: CodesLayout = layout or "frames_first"
+        self._is_layout_named, self._seed = layout is not None, seed
         self._codebooks: int | None = None
         self._frames = 0
         self._decoded = 0  # samples
@@ -152,6 +153,8 @@ class _DecodingCall(_Call[np.ndarray]):
 
     def check(self, given: ArrayLike) -> Accept:
         codes, samples = decoder_input.from_codes(self.codec, given, self.name, self._layout)
+        if not (self._is_layout_named or self._frames or getattr(given, "provenance", None)):
+            self._check_not_one_frame(codes.shape)
         if len(codes) and self._codebooks not in (None, codes.shape[1]):
             raise CodeclabError(
                 f"{self.name}: this push has {codes.shape[1]} codebooks, and earlier pushes had "
@@ -170,6 +173,16 @@ class _DecodingCall(_Call[np.ndarray]):
             return block
 
         return accept
+
+    def _check_not_one_frame(self, shape: tuple[int, ...]) -> None:
+        """A sampling loop gives [codebooks, 1] at every step, so no later push would show it."""
+        frames, codebooks = shape
+        if codebooks == 1 and 1 < frames <= self.codec.num_codebooks:
+            raise CodeclabError(
+                f"{self.name}: the shape {list(shape)} may be one frame, or {frames} frames of one "
+                "codebook; give decode_stream or decode_streams the layout, codebooks_first or "
+                "frames_first"
+            )
 
     def _samples_in(self, frames: int) -> int:
         return self.codec.output_samples(frames * self.codec.provenance.hop)
@@ -365,8 +378,9 @@ class DecodeStreamPool(Pool[np.ndarray]):
     a `StreamPool`.
     """
 
-    def __init__(self, codec: FlaxCodec, slots: int, layout: CodesLayout) -> None:
-        decoder_input.check_layout(layout)
+    def __init__(self, codec: FlaxCodec, slots: int, layout: CodesLayout | None) -> None:
+        if layout is not None:
+            decoder_input.check_layout(layout)
         self._layout = layout
         codec.check_decoder()
         no_frames = codec.decoder_block(np.zeros((0, codec.num_codebooks), np.int32))
