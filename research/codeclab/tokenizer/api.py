@@ -577,8 +577,8 @@ class Tokenizer:
 
         Args:
             slots: The most callers that it holds at a time. Their memory is taken now.
-            layout: Of each push. By default frames first, but a caller whose first push could be one
-                frame as [codebooks, 1] is refused.
+            layout: Of each push. By default frames first, but a caller whose first push could be
+                one frame as [codebooks, 1] is refused.
 
         Raises:
             CodeclabError: If there is no decoder, it needs the whole clip, or the devices have too

@@ -403,6 +403,11 @@ def test_padding_is_cut_where_a_column_says_that_it_starts(tmp_path, name, fill)
     of_the_text = write(tmp_path / "b.parquet", expected, **{name: [1, None, 2, 7]})
     assert_holds(codeclab.import_codes(of_the_text, tmp_path / "b", codec()), expected)
 
+    steady = [np.ones((9, 4), int)]
+    corpus = codeclab.import_codes(steady, tmp_path / "c", codec()).map(lambda row: {"length": 2})
+    export = codeclab.export(corpus, tmp_path / "hub")
+    assert_holds(codeclab.import_codes(export, tmp_path / "d"), steady)
+
 
 def test_levels_that_could_pass_for_codebooks_are_refused(tmp_path, snac):
     expected = clips((3, 9, 5), 7)

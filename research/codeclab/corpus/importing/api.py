@@ -107,8 +107,8 @@ def import_codes(
             )
         layout = "frames_first"
     reader = _reader_for(opened, model, layout, codes_per_frame)
+    reader = dataclasses.replace(reader, is_own_export=_has_our_columns(opened))
     if not reader.codebooks:
-        reader = dataclasses.replace(reader, is_own_export=_has_our_columns(opened))
         reader = reader.decided(_named_cells(opened), skip_bad=skip_bad)
     if not reader.codebooks:
         raise CodeclabError(f"{opened.name}: no row has any codes; check the source and its column")

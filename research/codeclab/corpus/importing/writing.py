@@ -149,7 +149,8 @@ def _checked(
     for at, cell in enumerate(given):
         try:
             found[at] = reader.clip(cell)
-            for column in lengths:
+            is_ours = reader.is_own_export or getattr(cell, "provenance", None)  # and so not padded
+            for column in () if is_ours else lengths:
                 found[at] = clips.without_padding(found[at], column[at])
         except CodeclabError as error:
             faults[at] = error
