@@ -2,8 +2,10 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 
 from codeclab import CodeclabError
 from codeclab.segmenting import finish
@@ -120,3 +122,69 @@ def test_a_broken_line_is_refused_and_nothing_is_written():
     with pytest.raises(CodeclabError, match=r"metadata.jsonl, line 6: invalid JSON"):
         segment("in", "out", max_seconds=2)
     assert MANIFEST.read_text() == broken
+
+
+def rename(old, new):
+    Path(new).parent.mkdir(exist_ok=True)
+    for suffix in ".wav", ".txt":
+        Path(old + suffix).rename(new + suffix)
+
+
+def test_they_follow_a_file_that_is_renamed():
+    for old, new in ("talk", "episode-1"), ("episode-1", "season/1"):
+        rename(f"in/{old}", f"in/{new}")
+        summary = segment("in", "out")
+        rows = rows_of("out")
+        assert (texts(rows), summary.gone) == (CORRECTED, 0)
+        assert {row["audio"] for row in rows} == {str(Path(f"in/{new}.wav").absolute())}
+        assert rows[0]["id"].startswith(f"{new}-0")
+        assert rows[0]["recording_id"] == new
+
+
+def test_they_follow_files_that_swap_their_names():
+    tones.record("in/other.wav", S[9:])
+    segment("in", "out")
+    write_rows(MANIFEST, rows_of("out")[1:])
+    for old, new in ("talk", "spare"), ("other", "talk"), ("spare", "other"):
+        rename(f"in/{old}", f"in/{new}")
+    for _ in range(2):
+        assert not segment("in", "out").failures
+        assert [(Path(row["audio"]).stem, row["text"]) for row in rows_of("out")] == [
+            *(("other", text) for text in CORRECTED),
+            *(("talk", text) for text in S[10:]),
+        ]
+
+
+def test_a_file_that_is_renamed_over_a_corrected_one_is_refused():
+    tones.record("in/other.wav", S[9:])
+    segment("in", "out")
+    write_rows(MANIFEST, rows_of("out")[1:])
+    rename("in/other", "in/talk")
+    [failure] = segment("in", "out").failures
+    assert "--drop-corrections talk" in failure["cause"]
+    segment("in", "out", drop_corrections="talk")
+    assert texts(rows_of("out")) == S[10:]
+
+
+def test_the_same_samples_at_another_time_in_their_file_are_refused():
+    wave, _ = tones.speak(S[:2])
+    for offset in 0, 2:
+        soundfile.write("call.wav", np.pad(wave, (offset * tones.RATE, 0)), tones.RATE)
+        row = {"id": "call", "audio": "call.wav", "offset": offset, "text": " ".join(S[:2])}
+        summary = segment(write_rows("rows.jsonl", [row]), "call")
+        write_rows("call/metadata.jsonl", [rows_of("call")[0] | {"text": "Edited."}])
+    [failure] = summary.failures
+    assert "--drop-corrections call" in failure["cause"]
+
+
+def test_a_line_added_to_one_channel_takes_no_clip_from_the_other():
+    left, right = tones.speak([S[0], 9.0])[0], tones.speak([5.0, S[1]])[0]
+    sides = [left, np.pad(right, (0, len(left) - len(right)))]
+    soundfile.write("call.wav", np.stack(sides, axis=1), tones.RATE)
+    rows = [{"audio": "call.wav", "channel": side, "text": S[side]} for side in (0, 1)]
+    segment(write_rows("rows.jsonl", rows), "call")
+    first, second = rows_of("call")
+    added = {"audio": first["audio"], "channel": 0, "offset": 5.2, "duration": 1, "text": "Yes."}
+    write_rows("call/metadata.jsonl", [first, second, added])
+    segment(write_rows("rows.jsonl", [row | {"topic": "x"} for row in rows]), "call")
+    assert texts(rows_of("call")) == [S[0], "Yes.", S[1]]

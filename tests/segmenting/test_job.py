@@ -93,6 +93,8 @@ def test_a_row_of_a_segment_and_a_channel_keeps_the_columns_that_hold():
     row |= {"sentence": f"{S[1]} {S[2]}", "raw": f"{S[1]} {S[2]}".upper(), "num_samples": 9}
     row |= {
         "turns": [{"start": 0.2, "end": 1.5}],
+        "audio_codes": [[1, 2]] * 9,
+        "dnsmos": 3.1,
         "speaker": 19,
         "tags": ["x"],
         "book": {"year": 1811},

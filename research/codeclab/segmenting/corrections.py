@@ -8,7 +8,7 @@ may take its place in time.
 import collections
 import contextlib
 import json
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -16,9 +16,11 @@ import xxhash
 
 from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.segmenting import folder as files
+from codeclab.segmenting.records import Record
 from codeclab.segmenting.rows import Fields, owner_of
 from codeclab.sources import text
 from codeclab.sources.options import SourceOptions
+from codeclab.sources.times import to_channels
 from codeclab.storage.locations import Location
 
 _LEDGER, _NEXT_LEDGER = "written.json.gz", "writing.json.gz"
@@ -43,14 +45,31 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
         return cls(_hash(fields), _hash(fields.get("text")), start, start + (duration or 0.0))
 
 
+class Origin(NamedTuple):
+    """Where a recording's clips come from. What is not known, as after a failure, is empty."""
+
+    path: str = ""
+    audio: str = ""  # stands for the samples, and for where they start in their file
+    channels: list[int] | None = None
+
+    @classmethod
+    def of(cls, record: Record | None) -> "Origin":
+        if record is None or record.place is None or record.result is None:
+            return cls()
+        place, samples = record.place, record.result.audio
+        audio = f"{samples}@{place.offset}" if place.offset else samples
+        return cls(place.audio, audio, place.channels)
+
+
 class Entry(msgspec.Struct, frozen=True):
     """The ledger of one recording."""
 
     path: str = ""  # of its audio
-    audio: str = ""  # the hash of the samples that the user's corrections were made for
+    audio: str = ""  # of the `Origin` that the user's corrections were made for
     made: list[Mark] = []  # all the clips of those samples
     written: list[int] = []  # the rows that were written
     removed: list[Mark] = []  # rows that were once written, and that the user took out
+    channels: list[int] | None = None
 
 
 Ledger = dict[str, Entry]  # by the recording's id
@@ -110,19 +129,53 @@ class Corrections:
         if (named := owner_of(line.fields.get("id"))) in self._ledger:
             return named
         if candidates := self._by_path.get(str(line.fields.get("audio"))):
+            channels = to_channels(line.fields.get("channel"))
+            candidates = [
+                c for c in candidates if self._ledger[c].channels == channels
+            ] or candidates
             return min(candidates, key=lambda name: _distance(self._ledger[name].made, line.mark))
         named = str(line.fields.get("recording_id"))
         return named if named in self._ledger else _UNKNOWN
 
-    def follow(self, recording: str, path: str, listed: Container[str]) -> None:
-        """Give a recording the corrections that its file has under an id that is not `listed`.
+    def follow(self, listed: Mapping[str, Origin]) -> None:
+        """Move corrections to the ids that their recordings have now.
 
-        A recording's id changes when the same file is reached from another folder.
+        An id changes when a file is renamed, or is reached from another folder.
         """
-        gone = [name for name in self._by_path.get(path, ()) if name not in listed]
-        if recording not in self._ledger and len(gone) == 1 and gone[0] in self._ledger:
-            self._ledger[recording] = self._ledger.pop(gone[0])
-            self._lines[recording] = self._lines.pop(gone[0], [])
+        moves = self._moves(listed)
+        # Corrections with nowhere to go stay, so that `still_fit` refuses their new audio.
+        while blocked := [
+            old for old, new in moves.items() if new not in moves and self._is_corrected(new)
+        ]:
+            moves = {old: new for old, new in moves.items() if old not in blocked}
+        moved = [(old, self._ledger.pop(old), self._lines.pop(old, [])) for old in moves]
+        for old, entry, lines in moved:
+            self._ledger[moves[old]] = entry
+            self._lines[moves[old]] = [_renamed(line, old, moves[old]) for line in lines]
+
+    def _moves(self, listed: Mapping[str, Origin]) -> dict[str, str]:
+        """New ids by old ones. A recording is known by its samples, or else by its path."""
+        stays = {
+            name
+            for name, entry in self._ledger.items()
+            if name in listed and listed[name].audio in ("", entry.audio)
+        }
+        by_audio = collections.defaultdict(list)
+        for name, entry in self._ledger.items():
+            if entry.audio and name not in stays:
+                by_audio[entry.audio].append(name)
+        moves = {}
+        for name, origin in listed.items():
+            if name not in stays and by_audio.get(origin.audio):
+                moves[by_audio[origin.audio].pop(0)] = name
+        for name in sorted(listed.keys() - self._ledger.keys() - set(moves.values())):
+            gone = [old for old in self._by_path.get(listed[name].path, ()) if old not in listed]
+            if listed[name].path and len(gone) == 1 and gone[0] in self._ledger:
+                moves.setdefault(gone[0], name)
+        return moves
+
+    def _is_corrected(self, recording: str) -> bool:
+        return bool(self.lines(recording) or self.removed(recording))
 
     def lines(self, recording: str) -> list[Line]:
         """Those that the user edited or added."""
@@ -156,11 +209,11 @@ class Corrections:
         return True
 
     def merged(
-        self, recording: str, path: str, audio: str, rows: Sequence[Fields]
+        self, recording: str, origin: Origin, rows: Sequence[Fields]
     ) -> tuple[list[Line], Entry]:
         """The recording's lines in the order of time, and its next entry in the ledger."""
         old_path, removed = self._ledger.get(recording, Entry()).path, self.removed(recording)
-        own = [_following(line, old_path, path) for line in self.lines(recording)]
+        own = [_following(line, old_path, origin.path) for line in self.lines(recording)]
         taken = [*removed, *(line.mark for line in own)]
         taken_ids = {str(line.fields.get("id")) for line in own}
 
@@ -173,7 +226,8 @@ class Corrections:
 
         fresh = [Line(Mark.of(row), row, _as_line(row), is_ours=True) for row in rows]
         written = [line for line in fresh if line.mark.row in self._present or is_free(line)]
-        entry = Entry(path, audio, [f.mark for f in fresh], [w.mark.row for w in written], removed)
+        made, hashes = [line.mark for line in fresh], [line.mark.row for line in written]
+        entry = Entry(origin.path, origin.audio, made, hashes, removed, origin.channels)
         return sorted([*written, *own], key=lambda line: line.mark.start), entry
 
     def without_clips(self, recording: str) -> tuple[list[Line], Entry]:
@@ -211,7 +265,24 @@ def _following(line: Line, old_path: str, path: str) -> Line:
     """A user's line, with the new path of its audio if that has moved."""
     if old_path == path or line.fields.get("audio") != old_path:
         return line
-    fields = line.fields | {"audio": path}
+    return _changed(line, {"audio": path})
+
+
+def _renamed(line: Line, old: str, new: str) -> Line:
+    """A user's line, with its recording's new id wherever `rows_of` had put the old one."""
+    clip, speaker = line.fields.get("id"), str(line.fields.get("speaker"))
+    changes = {}
+    if owner_of(clip) == old:
+        changes["id"] = new + str(clip).removeprefix(old)
+    if line.fields.get("recording_id") == old:
+        changes["recording_id"] = new
+    if speaker.startswith(f"{old}/"):
+        changes["speaker"] = new + speaker.removeprefix(old)
+    return _changed(line, changes) if changes else line
+
+
+def _changed(line: Line, changes: Fields) -> Line:
+    fields = line.fields | changes
     return Line(Mark.of(fields), fields, _as_line(fields))
 
 

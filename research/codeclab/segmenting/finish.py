@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 from codeclab.corpus.format.shards import Failure
 from codeclab.segmenting import folder as files
 from codeclab.segmenting.causes import Cause
-from codeclab.segmenting.corrections import Corrections, Ledger, Line, Mark
+from codeclab.segmenting.corrections import Corrections, Ledger, Line, Mark, Origin
 from codeclab.segmenting.page import Page
 from codeclab.segmenting.records import Record
 from codeclab.segmenting.rows import rows_of
@@ -49,7 +49,8 @@ def finish(
     """`on_failure` hears only of the failures that show here. Others were told of before."""
     corrections, totals = Corrections(folder, dropped), _Totals()
     ledger: Ledger = {}
-    ids = {each.id for each in listed}
+    if corrections.recordings():
+        corrections.follow({e.id: Origin.of(files.load_record(folder, e.id)) for e in listed})
 
     def lines() -> Iterator[Line]:
         for each in listed:
@@ -57,17 +58,14 @@ def finish(
                 totals.failures.append(each.failure(each.fault))
                 continue
             record = files.load_record(folder, each.id) or Record(each.id, fault=_LOST)
-            rows, failure = list(rows_of(record)), record.failure
-            if record.place:
-                corrections.follow(each.id, record.place.audio, ids)
-            audio = record.result.audio if record.result else ""
-            if not failure and not corrections.still_fit(each.id, audio, rows):
+            rows, failure, origin = list(rows_of(record)), record.failure, Origin.of(record)
+            if not failure and not corrections.still_fit(each.id, origin.audio, rows):
                 on_failure(each.failure(failure := _moved(each.id)))
             if failure or record.place is None:
                 totals.failures.append(each.failure(str(failure)))
                 own, ledger[each.id] = corrections.without_clips(each.id)
             else:
-                own, ledger[each.id] = corrections.merged(each.id, record.place.audio, audio, rows)
+                own, ledger[each.id] = corrections.merged(each.id, origin, rows)
             deleted = totals.add(own, corrections.lines(each.id), ledger[each.id].removed)
             totals.add_left_out(record, has_failed=bool(failure))
             page.add(record, own, deleted, failure)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import os
 import posixpath
 import re
@@ -15,7 +16,7 @@ from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.formats.audio.reading import Segment
 from codeclab.segmenting.recording import Given, Label
 from codeclab.segmenting.records import Place
-from codeclab.segmenting.turns import Turn, read_rttm
+from codeclab.segmenting.turns import Turn, of_channels, read_rttm
 from codeclab.sources.base import Source
 from codeclab.sources.options import ROLES, SourceOptions
 from codeclab.sources.paths import Folder, is_path
@@ -26,10 +27,11 @@ from codeclab.sources.words import WordTimes, read_word_times
 from codeclab.sources.words.slicing import Window
 from codeclab.storage.locations import Location, is_url
 
-# Measures of the whole recording or of its whole text, which no clip of it shares.
+# Measures and codes of the whole recording or of its whole text, which no clip of it shares.
 _OF_THE_WHOLE = re.compile(
     r"(^|_)(duration|dur|length|len|seconds|secs|n?frames|n?samples|size|bytes|md5|sha\d+|checksum)"
     r"(_m?s)?$|^(num|n)_(words|chars|tokens)$|^(word|char)_count$"
+    r"|^(audio_codes|speech_tokens?|input_ids|dnsmos|utmos|wer|cer)(_|$)"
 )
 _LOGIN_OR_QUERY = re.compile(r"(?<=//)[^/]*@|\?.*=.*")  # of a URL
 
@@ -39,6 +41,7 @@ class Recording:
     """A row of the source, as it is sent to a worker."""
 
     id: str
+    file_id: str
     row: Row
     reader: Reader
     turns: Sequence[Turn] | None = None  # from --rttm, in seconds from the file's start
@@ -56,15 +59,11 @@ def id_of(source: Source, row: Row) -> str:
 
     It hangs on no other row, so it stays the same as the source grows.
     """
-    folder = row.fields.get("folder") if not source.checks_ids else None
-    prefix = f"{folder}/" if folder else ""
     if not is_blank(own := source.value(row, "id")):
-        return f"{prefix}{own}"
+        return f"{_folder_of(source, row)}{own}"
     if not (row.audio and is_path(row.audio.name)):
         return f"{posixpath.basename(row.file)}:{row.line}"
-    path = row.audio.name
-    path = _LOGIN_OR_QUERY.sub("", path) if is_url(path) else path
-    name = prefix + posixpath.splitext(path)[0]
+    name = file_id_of(source, row)
     with unless_bad_input():  # reading the row will say what is wrong with its times
         start = source.options.times(row.fields).start
         name += f"@{start:.15g}" if start else ""
@@ -74,12 +73,26 @@ def id_of(source: Source, row: Row) -> str:
     return name
 
 
+def file_id_of(source: Source, row: Row) -> str:
+    """The path of the row's audio without the suffix, which all rows of one file share."""
+    path = str(row.audio and row.audio.name)
+    path = _LOGIN_OR_QUERY.sub("", path) if is_url(path) else path
+    return _folder_of(source, row) + posixpath.splitext(path)[0]
+
+
+def _folder_of(source: Source, row: Row) -> str:
+    folder = row.fields.get("folder") if not source.checks_ids else None
+    return f"{folder}/" if folder else ""
+
+
 class RttmFiles:
     """The turns of `--rttm`, which is a file or a folder of them, by the names of recordings."""
 
     def __init__(self, where: Location, encoding: str | None, paths: Iterable[str]) -> None:
         """`paths` are those of the source's audio."""
-        self._where, self._turns = where, dict[str, list[Turn]]()
+        self._where = where
+        self._turns: dict[str, dict[str, list[Turn]]] = {}  # by recording, and by RTTM file
+        by_own_name = {}
         files = [where]
         if where.is_dir():
             names = (prefix + name for prefix, sizes in where.walk() for name in sizes)
@@ -89,10 +102,11 @@ class RttmFiles:
         for file in files:
             found = read_rttm(file, encoding)
             for name, turns in found.items():
-                self._turns.setdefault(name, turns)
+                self._turns.setdefault(name, {})[file.shown] = turns
             if len(found) == 1:  # diarisers call audio from memory "waveform"
                 own = posixpath.relpath(file.path, where.path) if file is not where else file.name
-                self._turns[posixpath.splitext(own)[0]] = turns
+                by_own_name[posixpath.splitext(own)[0]] = {file.shown: turns}
+        self._turns |= by_own_name
         self._files_of_stem = collections.Counter(map(_stem, set(paths)))
 
     def turns_of(self, recording_id: str, row: Row) -> list[Turn]:
@@ -101,7 +115,13 @@ class RttmFiles:
         if is_unique := self._files_of_stem[_stem(path)] == 1:
             names += [_stem(path), posixpath.basename(path), _stem(path).replace(" ", "_")]
         if found := next(filter(None, map(self._turns.get, names)), None):
-            return found
+            (first, turns), *others = found.items()
+            if other := next((file for file, own in others if sorted(own) != sorted(turns)), None):
+                raise CodeclabError(
+                    f"{first} and {other} both have turns under this recording's name; join them, "
+                    "or give --rttm only the right one"
+                )
+            return turns
         shared = "" if is_unique else ", whose file has the name of another"
         raise CodeclabError(
             f"{self._where} has no turns of this recording{shared}; call it {recording_id} there"
@@ -123,8 +143,7 @@ def describe(recording: Recording, finds_speakers: bool) -> tuple[Place, Given]:
     file = row.audio.home.file(row.audio.name).place
 
     turns = recording.turns or ([] if finds_speakers else _turns_beside(file, options.encoding))
-    if channels and len({turn.channel for turn in turns}) > 1:
-        turns = [turn for turn in turns if turn.channel in {str(c + 1) for c in channels}]
+    turns = of_channels(turns, channels)
     turns = [t._replace(start=t.start - segment.offset, end=t.end - segment.offset) for t in turns]
     fields = reader.complete(row)
     times = read_word_times(fields, reader.segment(row), options)
@@ -137,7 +156,11 @@ def describe(recording: Recording, finds_speakers: bool) -> tuple[Place, Given]:
         columns = {k: v for k, v in columns.items() if k.casefold() not in ROLES["speaker"]}
     recording_id = recording.id if is_blank(own := fields.get("recording_id")) else str(own)
     path = _absolute(file.path) if file.local else file.shown
-    return Place(recording_id, path, segment.offset, channels, columns), given
+    speakers_of = None
+    if turns and (segment.offset or segment.duration is not None or channels):
+        # An RTTM file's names hold throughout the audio file, of which this row is only a part.
+        speakers_of = recording.file_id if is_blank(own) else recording_id
+    return Place(recording_id, path, segment.offset, channels, columns, speakers_of), given
 
 
 def _part_of_file(reader: Reader, row: Row) -> Segment:
@@ -153,8 +176,9 @@ def _absolute(path: str) -> str:
 
 
 def _turns_beside(audio: Location, encoding: str | None) -> list[Turn]:
-    file = audio.parent / f"{_stem(audio.name)}.rttm"
-    if not (audio.local and file.is_file()):
+    names = itertools.product((_stem(audio.name), audio.name), (".rttm", ".RTTM"))
+    beside = (audio.parent / (stem + suffix) for stem, suffix in names if audio.local)
+    if (file := next((each for each in beside if each.is_file()), None)) is None:
         return []
     found = read_rttm(file, encoding)
     if len(found) > 1 and _stem(audio.name) not in found:

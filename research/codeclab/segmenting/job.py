@@ -83,7 +83,9 @@ class Plan:
             with unless_bad_input() as caught:
                 turns = self.rttm.turns_of(each.id, row) if self.rttm and not row.fault else None
             fault = str(caught.error) if caught.error else None
-            recording = inputs.Recording(each.id, row, self.listing.source.reader, turns, fault)
+            source = self.listing.source
+            file_id = inputs.file_id_of(source, row)
+            recording = inputs.Recording(each.id, file_id, row, source.reader, turns, fault)
             yield worker.Task(each, recording, self.folder, self.listing.started)
 
 

@@ -73,7 +73,7 @@ def segment_recording(
     elif given.labels:
         starts = [label.character for label in given.labels]
         found = np.searchsorted(starts, cutter.script.spans[:, 1]) - 1
-        speakers = [given.labels[max(at, 0)].speaker for at in found]
+        speakers = [given.labels[at].speaker if at >= 0 else None for at in found]
         clips = list(turns.by_labels(cutter, clips, speakers))
     clips = cutter.finished([cutter.judged(clip) for clip in clips])
 

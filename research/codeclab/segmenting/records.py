@@ -61,6 +61,7 @@ class Place(msgspec.Struct, frozen=True):
     offset: float  # of the source's row within that file
     channels: list[int] | None
     columns: dict[str, object]  # those of the source's row that hold for each clip
+    speakers_of: str | None = None  # starts its speakers' names, if other rows may share them
 
 
 class Record(msgspec.Struct, frozen=True):

@@ -30,7 +30,7 @@ def rows_of(record: Record) -> Iterator[Fields]:
         if place.channels:
             row["channel"] = place.channels[0] if len(place.channels) == 1 else place.channels
         if clip.speaker is not None:
-            row["speaker"] = f"{record.id}/{clip.speaker}"
+            row["speaker"] = f"{place.speakers_of or record.id}/{clip.speaker}"
         row |= {"confidence": clip.confidence, **clip.scores}
         row |= {name: value for name, value in place.columns.items() if name not in row}
         row["words"] = [

@@ -23,7 +23,7 @@ class Turn(NamedTuple):
     start: float
     end: float
     speaker: str
-    channel: str = "1"  # RTTM counts them from 1
+    channel: str = "1"
 
 
 def read_rttm(file: Location, encoding: str | None) -> dict[str, list[Turn]]:
@@ -47,6 +47,22 @@ def read_rttm(file: Location, encoding: str | None) -> dict[str, list[Turn]]:
     if not found:
         raise CodeclabError(f"{file}: has no SPEAKER lines; give an RTTM file")
     return dict(found)
+
+
+def of_channels(turns: Sequence[Turn], channels: Sequence[int] | None) -> Sequence[Turn]:
+    """The turns of `channels`, which count from 0. All of them, if they name just one channel."""
+    names = sorted({turn.channel for turn in turns})
+    if not channels or len(names) < 2:
+        return turns
+    # NIST counts from 1. Some tools count from 0, and telephone corpora write A and B.
+    first = 0 if "0" in names else 1
+    wanted = {name for c in channels for name in (str(c + first), chr(ord("A") + c))}
+    if found := [turn for turn in turns if turn.channel.upper() in wanted]:
+        return found
+    raise CodeclabError(
+        f"its RTTM file has turns for the channels {', '.join(names)}, and none for its own; "
+        f"add them as channel {channels[0] + first}"
+    )
 
 
 def by_turns(cutter: Cutter, clips: Iterable[Clip], turns: Sequence[Turn]) -> Iterator[Clip]:
@@ -98,9 +114,12 @@ def by_turns(cutter: Cutter, clips: Iterable[Clip], turns: Sequence[Turn]) -> It
 def by_labels(
     cutter: Cutter, clips: Iterable[Clip], labels: Sequence[str | None]
 ) -> Iterator[Clip]:
-    """As `by_turns`, where the text itself gives the speaker of each of the script's words."""
+    """As `by_turns`, where the text itself gives the speaker of each of the script's words.
+
+    Words before the first label have none, unless their sentence goes on to one.
+    """
     said = [labels[number] for number in cutter.timing.number]
     for whole in clips:
-        changes = [word for word in whole.words[1:] if said[word] != said[word - 1]]
+        changes = [word for word in whole.words[1:] if said[word - 1] not in (said[word], None)]
         for clip in cutter.split(whole, changes):
-            yield dataclasses.replace(clip, speaker=said[clip.words.start])
+            yield dataclasses.replace(clip, speaker=said[clip.words[-1]])
