@@ -17,7 +17,7 @@ import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,6 @@ from numpy.typing import ArrayLike
 
 import codeclab
 from codeclab import evaluation, training
-from codeclab.corpus.reading.corpus import Corpus
 from codeclab.data import delay, packed_loader, undelay
 
 LOOP = training.LoopConfig(
@@ -252,16 +251,20 @@ def speak(model: TokenLM, form: Format, tok: codeclab.Tokenizer, text: str) -> I
         yield rest
 
 
-def save_speech(folder: Path, clips: Corpus, waves: Iterable[np.ndarray], rate: int) -> None:
+Clips = Iterable[Mapping[str, Any]]  # a corpus, or a view of one
+
+
+def save_speech(folder: Path, clips: Clips, waves: Iterable[np.ndarray], rate: int) -> None:
     """A file for each clip, named by its id, and a list of their texts."""
     folder.mkdir(exist_ok=True)
     with (folder / "metadata.jsonl").open("w") as listing:
-        for name, text, wave in zip(clips.column("id"), clips.column("text"), waves, strict=True):
+        for clip, wave in zip(clips, waves, strict=True):
+            name, text = clip["id"], clip["text"]
             soundfile.write(folder / f"{name}.wav", wave, rate)
             print(json.dumps({"file_name": f"{name}.wav", "text": text}), file=listing)
 
 
-def word_error_rate(folder: Path, clips: Corpus, asr: str) -> float:
+def word_error_rate(folder: Path, clips: Clips, asr: str) -> float:
     """Of what `save_speech` wrote. With the real clips as the source, silence counts as wrong."""
     system = evaluation.Decoded(folder, holds="clips")
     # A sentence that was spoken anew has no lag against its clip that could be removed.

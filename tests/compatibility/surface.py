@@ -39,7 +39,7 @@ def surface():
         module = importlib.import_module(name)
         for public in names or module.__all__:
             value, key = getattr(module, public), public if names else f"{name}.{public}"
-            found[key] = signature(value) if inspect.isfunction(value) else []
+            found[key] = signature(value) if inspect.isfunction(inspect.unwrap(value)) else []
             if inspect.isclass(value):
                 found |= {f"{key}.{member}": known for member, known in members(value)}
     actions = build_parser()._actions

@@ -64,7 +64,7 @@ def test_the_corpus_opens_everywhere(tokenize, cli, tiny, sixty, tmp_path):
 
     used = len(np.unique(np.concatenate(corpus.column("audio_codes"))[:, 2])) / 128
     described = cli("info", tmp_path / "moved").out
-    assert f"codebook 2       {used:.1%} used" in described
+    assert f"codebook 2 {used:.1%} used" in " ".join(described.split())
     assert "line 8: " in described
 
 
