@@ -262,7 +262,9 @@ class Sequence:
             places = self.random.sample(range(count), self.random.randint(1, count - 1))
             rows, chosen = list(self.view), self.view.select(places)
             assert typed(list(chosen)) == typed([rows[place] for place in places])
-            assert chosen.digest != self.view.select([(p + 1) % count for p in places]).digest
+            others = self.view.select([(place + 1) % count for place in places])
+            # A join may hold one row twice.
+            assert chosen.digest != others.digest or typed(list(others)) == typed(list(chosen))
             self.view = chosen
 
     def map(self):
