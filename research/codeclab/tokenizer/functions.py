@@ -36,6 +36,8 @@ class FunctionCodec(Codec):
     The weights can change behind the functions, so `refresh` encodes that sound again.
     """
 
+    _loudest: float = UNSCALED_PEAK  # decoded audio above this is taken for integer PCM
+
     def __init__(
         self,
         encode: Function,
@@ -146,7 +148,7 @@ class FunctionCodec(Codec):
                     f"for {len(codes)} frames; return about {len(codes) * hop:.0f} floats, or "
                     "correct hop or output_rate"
                 )
-            if UNSCALED_PEAK < (peak := np.abs(wave).max(initial=0)) < np.inf:
+            if self._loudest < (peak := np.abs(wave).max(initial=0)) < np.inf:
                 raise CodeclabError(
                     f"{self._made_by.architecture}: decode gave a peak of {peak:.5g}; return audio "
                     "from -1 to 1, as by dividing 16-bit values by 32768"

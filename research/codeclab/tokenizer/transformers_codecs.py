@@ -45,6 +45,8 @@ KINDS = {
 class TransformersCodec(FunctionCodec):
     """A model and its feature extractor on one device, in float32. It pickles as its name."""
 
+    _loudest = np.inf  # the library's scale is known, and an untrained model may be loud
+
     def __init__(self, name: PathLike, checkpoint: Checkpoint, mesh: MeshLike) -> None:
         self._name, self._kind = lasting_name(name), KINDS[checkpoint.architecture]
         self.strict = checkpoint.strict
