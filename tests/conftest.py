@@ -2,6 +2,7 @@ import gc
 import os
 import re
 import warnings
+from pathlib import Path
 
 import hypothesis
 import jax
@@ -50,6 +51,15 @@ def pytest_runtest_makereport(item):
     if report.skipped and os.getenv("CI") and not is_excused:
         report.outcome, report.longrepr = "failed", f"CI may not skip this: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _room_for_programs():
+    """Compiled programs take memory mappings, and XLA aborts at Linux's limit of 65,530."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

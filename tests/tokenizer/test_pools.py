@@ -135,7 +135,9 @@ def test_callers_of_the_published_mimi(mimi, speech):
     for clip, found in zip(clips, codes, strict=True):
         support.assert_same_as_alone(mimi, found, clip)
     waves = serve(mimi.decode_streams(2), codes, 1, seed=0)
-    for found, whole in zip(waves, mimi.decode_batch(codes), strict=True):
+    # Slices do not record their clip's length, so a stream of them gives whole frames.
+    expected = mimi.decode_batch(list(map(np.asarray, codes)), layout="frames_first")
+    for found, whole in zip(waves, expected, strict=True):
         np.testing.assert_allclose(found, whole, atol=1e-5, rtol=0)
 
 
