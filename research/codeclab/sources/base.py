@@ -32,6 +32,7 @@ class Source(abc.ABC):
     checks_ids = True  # whether two rows may not share an id, though no id column is named
     names_its_audio = False  # whether it must have an audio column
     is_in_memory = False  # whether its rows may hold their audio, and cost little to scan again
+    json_columns: tuple[str, ...] = ()  # filled in after the scan, with values of any type
     rows_to_survey = 1  # to learn its columns; more where rows may differ in those
     surveyed_columns: Sequence[str] | None = None  # of those rows, if a scan has noted them
 

@@ -1,5 +1,6 @@
 """Cases from the tables of `matching` and `removed_rows`, and parts that commit together."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -209,3 +210,15 @@ def test_a_fresh_run_parses_each_line_of_its_manifest_once(tmp_path, monkeypatch
     monkeypatch.setattr(text, "parse_row", lambda *line: parsed.append(line) or parse(*line))
     codeclab.tokenize(tmp_path / "rows.jsonl", tmp_path / "out", revealing(4000), progress=False)
     assert 60 <= len(parsed) < 70  # a few more, to tell the manifest's kind
+
+
+def test_whole_dialogues_keep_the_alignments_that_no_scan_reads(tmp_path):
+    said = {"a": [["he", [0.0, 0.1], "SPEAKER_MAIN"]], "b": []}
+    for number, name in enumerate(said):
+        soundfile.write(tmp_path / f"{name}.wav", wave(number), RATE)
+        (tmp_path / f"{name}.json").write_text(json.dumps({"alignments": said[name]}))
+    rows = [{"path": f"{n}.wav", "duration": len(wave(i)) / RATE} for i, n in enumerate(said)]
+    (manifest := tmp_path / "calls.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for _ in range(2):
+        corpus = codeclab.tokenize(manifest, tmp_path / "out", revealing(4000), progress=False)
+        assert corpus.column("alignments") == list(said.values())

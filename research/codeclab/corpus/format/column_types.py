@@ -70,6 +70,10 @@ def column_names(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     return list(dict.fromkeys(itertools.chain.from_iterable(dict.fromkeys(map(tuple, rows)))))
 
 
+def json_field(name: str) -> pa.Field:
+    return pa.field(name, pa.string(), metadata=_JSON)
+
+
 def holds_json(field: pa.Field) -> bool:
     return field.metadata == _JSON
 

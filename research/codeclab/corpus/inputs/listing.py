@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from codeclab.corpus.format import shards
-from codeclab.corpus.format.column_types import ColumnSurvey
+from codeclab.corpus.format.column_types import ColumnSurvey, json_field
 from codeclab.corpus.inputs.decode_row import row_hash
 from codeclab.corpus.inputs.prefetch import batches
 from codeclab.corpus.inputs.row_spool import RowSpool
@@ -61,7 +61,9 @@ class Listing:
 
     @property
     def fields(self) -> list[pa.Field]:
-        return self._survey.fields(self._typed)
+        unseen = self.source.json_columns
+        surveyed = self._survey.fields(self._typed)
+        return [json_field(field.name) if field.name in unseen else field for field in surveyed]
 
     def hashes(self, numbers: range) -> np.ndarray:
         return np.array(self._hashes[numbers.start : numbers.stop], "<u8")

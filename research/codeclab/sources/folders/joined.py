@@ -32,6 +32,7 @@ class JoinedSource(Source):
         super().__init__(root.shown, options, Folder(root))
         self.parts = {**parts, "": AudioFolder(root, options, loose_lists, self._is_taken)}
         self._inner = tuple(f"{inner}/" for inner in parts)
+        self.json_columns = tuple({name for part in parts.values() for name in part.json_columns})
 
     def _is_taken(self, path: str) -> bool:
         """Whether a file lies in a manifest's folder, or a manifest names it from elsewhere."""

@@ -97,6 +97,8 @@ class JsonManifest(Manifest):
 class MoshiManifest(JsonManifest):
     """moshi-finetune's rows: a `path` and a `duration`, with alignments in a JSON file beside."""
 
+    json_columns = ("alignments",)
+
     @staticmethod
     def fits(manifest: Manifest, first: Mapping[str, Any]) -> bool:
         """Whether any row has such a file. `first` is the fields of the first row."""
