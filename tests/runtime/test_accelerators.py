@@ -12,7 +12,7 @@ from flax import nnx
 
 import codeclab
 from codeclab import layers
-from codeclab.layers import attention, linear
+from codeclab.layers import attention, linear, platforms
 from codeclab.runtime import engine, programs, tape, whole
 from codeclab.runtime.mesh import make_mesh
 from tests import support
@@ -24,6 +24,7 @@ def simulate(monkeypatch, platform="cuda"):
     def branch(*operands, **branches):
         return branches.get(platform, branches["default"])(*operands)
 
+    monkeypatch.setattr(platforms, "is_on_cpus", lambda: False)
     monkeypatch.setattr(jax.lax, "platform_dependent", branch)
     monkeypatch.setattr(linear, "has_bfloat16_tensor_cores", lambda: platform == "cuda")
     monkeypatch.setattr(engine, "layout", engine.accelerator_layout)
@@ -169,6 +170,7 @@ def loop_conditions(text):
 @pytest.mark.parametrize("model", support.MODELS)
 def test_every_pass_lowers_for_cuda_and_tpu_with_loops_of_fixed_length(model, monkeypatch):
     monkeypatch.setattr(linear, "has_bfloat16_tensor_cores", lambda: True)
+    monkeypatch.setattr(platforms, "is_on_cpus", lambda: False)
     monkeypatch.setattr(programs, "_programs", programs._programs.__wrapped__)
     tok = codeclab.load(support.small_model(model), mesh=(2, 2))
     passes = [(tok.model, tok.model.encoding, np.zeros((3, 1), np.float32))]

@@ -1,6 +1,8 @@
 """The `codeclab` command. Each command's file imports the library only when it runs."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -122,8 +124,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Not undone on return: a filter that the command adds must last until the process exits.
     warnings.simplefilter("always", CodeclabWarning)
     warnings.showwarning = show
+    plugins = getattr(args, "plugin", None) or ()
+    if argv is None and not plugins and args.command not in _FOR_EXPERIMENTS:
+        # Python's last collections go through all of JAX's objects, for half a second. Only a
+        # user's code might rely on them to close its files.
+        atexit.register(gc.freeze)
     try:
-        for path in getattr(args, "plugin", None) or ():
+        for path in plugins:
             import_plugin(path)
         status = COMMANDS[args.command].run(args)
         sys.stdout.flush()

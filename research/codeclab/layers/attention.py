@@ -9,6 +9,7 @@ import numpy as np
 from flax import nnx
 
 from codeclab.layers.linear import Linear, Precision, einsum
+from codeclab.layers.platforms import by_platform
 from codeclab.layers.pooled_attention import attend_in_pool
 from codeclab.layers.softmax import KVCache, RunningSoftmax, Timeline, masked_scores
 
@@ -167,7 +168,5 @@ class Attention(nnx.Module):
         else:
             recent = functools.partial(_attend_to_recent, precision=self.precision)
             ring = functools.partial(_attend_to_ring, precision=self.precision)
-            kv_cache, y = jax.lax.platform_dependent(
-                kv_cache, chunk, query, at, cpu=recent, default=ring
-            )
+            kv_cache, y = by_platform(kv_cache, chunk, query, at, cpu=recent, default=ring)
         return kv_cache, self.o_proj(y.swapaxes(1, 2).reshape(rows, length, -1))

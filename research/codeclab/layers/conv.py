@@ -19,6 +19,7 @@ from codeclab.layers.linear import (
     random_kernel,
     takes_six_passes,
 )
+from codeclab.layers.platforms import by_platform
 from codeclab.layers.signal import Signal, in_tiles, with_past
 
 
@@ -81,7 +82,7 @@ class Conv(KernelLayer):
         elif inputs != self.inputs or 1 not in (self.stride, self.dilation):
             y = self._convolve(x.masked(), kernel)
         else:
-            y = jax.lax.platform_dependent(
+            y = by_platform(
                 x.masked(), kernel, cpu=self._on_cpu, cuda=self._on_gpu, default=self._convolve
             )
         live = jax.lax.slice_in_dim(x.live, self.left, self.left + span, self.stride, axis=1)

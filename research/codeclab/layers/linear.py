@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from codeclab.layers.platforms import by_platform
+
 Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 """What the inputs of products are rounded to. Results are float32 in each case."""
 Product = Callable[..., jax.Array]
@@ -45,14 +47,14 @@ def _dot(product: Product, a: jax.Array, b: jax.Array, precision: Precision) -> 
             return product(rounded(a), rounded(b))
 
         on_cpu = narrow if cpu_has_bfloat16() else wide
-        return jax.lax.platform_dependent(a, b, cpu=on_cpu, default=narrow)
+        return by_platform(a, b, cpu=on_cpu, default=narrow)
     plain = functools.partial(contract, product, precision=precision)
     if takes_six_passes(precision):
         # This is how a TPU computes float32 products. HIGHEST would leave the tensor cores idle.
         six_passes = functools.partial(
             product, precision=jax.lax.DotAlgorithmPreset.BF16_BF16_F32_X6
         )
-        return jax.lax.platform_dependent(a, b, cuda=six_passes, default=plain)
+        return by_platform(a, b, cuda=six_passes, default=plain)
     return plain(a, b)
 
 

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from codeclab.layers.conv import Conv, ConvGroup, Upsample, total_reach
+from codeclab.layers.platforms import by_platform
 from codeclab.layers.signal import Signal, in_tiles, with_past
 from codeclab.layers.snake import SnakeStack
 
@@ -106,4 +107,4 @@ def _in_row_tiles(layers: Callable[[Signal], Signal], x: Signal, tile: int) -> S
         _, pieces = jax.lax.scan(turn, Signal(*(part[0] for part in tiles)), jnp.arange(count) + 1)
         return Signal(*(jax.lax.collapse(part, 0, 2)[:rows] for part in pieces))
 
-    return jax.lax.platform_dependent(x, cpu=tiled, default=layers)
+    return by_platform(x, cpu=tiled, default=layers)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from codeclab.layers.linear import Precision, einsum
+from codeclab.layers.platforms import by_platform
 from codeclab.layers.softmax import KVCache, RunningSoftmax, Timeline, masked_scores
 
 BLOCK = 512  # keys that a CPU scores at a time
@@ -40,7 +41,7 @@ def attend_in_pool(
     by_row = functools.partial(_row_by_row, precision=precision)
     reads_all = len(query) == len(rings.keys) and ring_length <= BLOCK
     on_cpu = functools.partial(at_once, keys_first=True) if reads_all else by_row
-    return rings, jax.lax.platform_dependent(rings, query, at, cpu=on_cpu, default=at_once)
+    return rings, by_platform(rings, query, at, cpu=on_cpu, default=at_once)
 
 
 def _ages(head: jax.Array, length: int, places: jax.Array, ring_length: int) -> jax.Array:

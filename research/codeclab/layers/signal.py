@@ -14,6 +14,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from codeclab.layers.platforms import by_platform
+
 _TILING = ContextVar("tiling", default=True)
 
 
@@ -78,7 +80,7 @@ def padded_concatenate(parts: Sequence[jax.Array], axis: int) -> jax.Array:
 
 def with_past(past: Signal, chunk: Signal) -> tuple[Signal, Signal]:
     """The past for the next chunk, and this chunk with its own past in front."""
-    values = jax.lax.platform_dependent(
+    values = by_platform(
         [past.values, chunk.values],
         cuda=functools.partial(padded_concatenate, axis=1),
         default=functools.partial(jnp.concatenate, axis=1),
@@ -127,4 +129,4 @@ def in_tiles(
         y = Signal(*(jax.lax.collapse(part.swapaxes(0, 1), 1, 3) for part in pieces))
         return y.crop(0, y.length * span // (count * tile))
 
-    return jax.lax.platform_dependent(x, cpu=tiled, default=layers)
+    return by_platform(x, cpu=tiled, default=layers)

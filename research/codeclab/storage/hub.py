@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Literal
 
 from codeclab.errors import CodeclabError, one_line
 
@@ -33,7 +34,10 @@ def fetch(repository: str, *filenames: str) -> Path | None:
     cache_suffices = any(cached.values()) or None not in cached.values()
     failure: BaseException | None = None
     for filename in sorted(filenames, key=lambda name: cached[name] is False):
-        fault = _ask(repo, filename, revision)
+        commit, fault = _ask(repo, filename, revision)
+        # The client would ask again, and then find the same.
+        if commit and isinstance(held := cached[filename], Path) and commit in held.parts:
+            return held
         # The client waits out a rate limit, but it also retries a dead network for half a minute.
         refused = isinstance(fault, errors.HfHubHTTPError)
         local = fault is not None and (cache_suffices or not refused)
@@ -67,7 +71,7 @@ def fetch(repository: str, *filenames: str) -> Path | None:
     )
 
 
-def _in_cache(repo: str, filename: str, revision: str | None) -> bool | None:
+def _in_cache(repo: str, filename: str, revision: str | None) -> Path | Literal[False] | None:
     """False if the cache records that the repository lacks the file; None if it knows nothing."""
     import huggingface_hub as hf
 
@@ -75,18 +79,17 @@ def _in_cache(repo: str, filename: str, revision: str | None) -> bool | None:
         found = hf.try_to_load_from_cache(repo, filename, revision=revision)
     except hf.errors.HFValidationError:
         return None
-    return None if found is None else isinstance(found, str)
+    return None if found is None else isinstance(found, str) and Path(found)
 
 
-def _ask(repo: str, filename: str, revision: str | None) -> Exception | None:
-    """One request, with no retries. None if the hub says whether it has the file."""
+def _ask(repo: str, filename: str, revision: str | None) -> tuple[str | None, Exception | None]:
+    """One request, with no retries: the commit that has the file, and why there was no answer."""
     import huggingface_hub as hf
 
     try:
         url = hf.hf_hub_url(repo, filename, revision=revision)
-        hf.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
+        return hf.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS).commit_hash, None
     except hf.errors.RemoteEntryNotFoundError:
-        return None
+        return None, None
     except Exception as error:
-        return error
-    return None
+        return None, error

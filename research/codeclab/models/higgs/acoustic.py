@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from codeclab.layers import winograd
 from codeclab.layers.conv import Conv, add_skip, total_reach
+from codeclab.layers.platforms import by_platform
 from codeclab.layers.signal import Signal, in_tiles
 from codeclab.layers.snake import SnakeUnit
 from codeclab.models.dac.network import EncoderBlock, EncoderLayers
@@ -32,7 +33,7 @@ def _unit(unit: SnakeUnit, x: Signal) -> Signal:
         live = x.live[:, conv.left :][:, : y.shape[1]]
         return add_skip(x, unit.conv2(Signal(unit.snake2(y + conv.bias[...]), live)), conv.left)
 
-    return jax.lax.platform_dependent(x, cpu=on_cpu, default=unit)
+    return by_platform(x, cpu=on_cpu, default=unit)
 
 
 def _block(block: EncoderBlock, first: Sequence[Conv], x: Signal) -> Signal:

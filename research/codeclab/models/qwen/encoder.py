@@ -13,6 +13,7 @@ from codeclab.layers.attention import Attention
 from codeclab.layers.conv import Conv, ConvGroup, add_skip, gap_frames, step_groups
 from codeclab.layers.linear import KernelLayer, Precision, matmul, random_kernel
 from codeclab.layers.live import after, init_groups, step_live
+from codeclab.layers.platforms import by_platform
 from codeclab.layers.quantizers.split import SplitQuantizer
 from codeclab.layers.signal import Signal, in_tiles, with_past
 from codeclab.layers.task import LiveForm, Outputs, Task
@@ -101,9 +102,7 @@ class Seanet(nnx.Module):
             if not early:
                 return self.first(wave)
             # On a GPU, computing this large activation again for the skip is quicker than storing.
-            same = jax.lax.platform_dependent(
-                wave, cuda=jax.lax.optimization_barrier, default=lambda wave: wave
-            )
+            same = by_platform(wave, cuda=jax.lax.optimization_barrier, default=lambda wave: wave)
             return through(early[1:], early[0](self.first(wave), skip=self.first(same)))
 
         first = ConvGroup(start, [self.first, *convs(early)])
