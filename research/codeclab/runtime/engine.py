@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import copy
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import NamedTuple
@@ -129,7 +128,11 @@ def _turns(
             most = shape.rows // turns // devices
             return devices * min(max(WHOLE_FRAMES // frames, 1), most)
 
-        yield from zip(itertools.cycle(range(turns)), whole.pack(clips, task, rows_of))
+        loads = [0] * turns  # frames. Taking turns could give one of them all the long clips.
+        for chunk in whole.pack(clips, task, rows_of):
+            turn = loads.index(min(loads))
+            loads[turn] += chunk.size
+            yield turn, chunk
         return
     for chunk in pack(clips, task, shape.rows, shape.sizes):
         parts = [row_of(chunk, row, task) for row in range(shape.rows)] if shape.apart else [chunk]
