@@ -19,6 +19,7 @@ from codeclab.storage.files import PathLike, atomic_write, read_head
 FORMAT_VERSION = 1
 SUFFIXES = (".npz", ".npy", ".rvq")
 _MOST_BYTES = 1 << 30  # 370 hours of Qwen's codes
+_INT32 = np.dtype(np.int32)
 _JOINS = (np.concatenate, np.stack, np.vstack, np.hstack)
 
 
@@ -36,12 +37,14 @@ class Codes(np.ndarray):
     def __new__(
         cls, codes: Any, provenance: Provenance | None = None, num_samples: int | None = None
     ) -> "Codes":
-        self = _checked(as_array(codes), "codes").view(cls)
+        # Each row of a corpus comes this way, so the usual case is told first.
+        is_ready = type(codes) is np.ndarray and codes.ndim == 2 and codes.dtype is _INT32
+        self = (codes if is_ready else _checked(as_array(codes), "codes")).view(cls)
         self._facts = self.shape, provenance, num_samples
         return self
 
     def __array_finalize__(self, source: Any) -> None:
-        self._facts = getattr(source, "_facts", None) if self.dtype == np.int32 else None
+        self._facts = getattr(source, "_facts", None) if self.dtype == _INT32 else None
 
     @property
     def provenance(self) -> Provenance | None:

@@ -23,6 +23,7 @@ from codeclab.storage import files
 _HEADER_KEY = b"codeclab index, version 2"  # an index without this key is made again
 _MOST_MAPPED = 30_000  # Linux lets a process hold 65,530 mappings
 _CHECKSUM_BYTES = 8
+_unpack = msgspec.msgpack.Decoder(tuple[list[object], list[memoryview]]).decode  # copies no codes
 
 
 class _Header(msgspec.Struct):
@@ -64,7 +65,7 @@ class _MappedIndex:
         checksum, packed = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
         if xxhash.xxh3_64_digest(packed, self._seed + position) != checksum:
             raise _DamagedError
-        values, codes = msgspec.msgpack.decode(packed)
+        values, codes = _unpack(packed)
         row = dict(zip(self._header.packed, values, strict=True))
         for name in self._header.json:
             row[name] = json.loads(row[name] or "null")

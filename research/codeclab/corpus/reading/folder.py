@@ -125,7 +125,7 @@ class CorpusFolder:
         return self._finished(index.index_of(shards[place]).row(number - starts[place]))
 
     def _finished(self, stored: StoredRow) -> StoredRow:
-        *_, stored_as, code_columns = self._contents
+        stored_as, code_columns = self._contents.stored_as, self._contents.code_columns
         row = {name: stored.get(column) for name, column in stored_as.items()}
         for name, (provenance, _, samples) in code_columns.items():
             row[name] = Codes(self._shaped(name, stored[name]), provenance, stored.get(samples))
