@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from codeclab.checks import brief
@@ -67,8 +67,13 @@ class _AudioFiles(MemorySource):
         super().__init__([{"audio": path} for path in paths], options)
         self.name = f"{paths[0]}{f' and {len(paths) - 1:,} more' if len(paths) > 1 else ''}"
 
-    def where(self, row: Row) -> str:
-        return str(row.fields["audio"])
+    @property
+    def where(self) -> Callable[[Row], str]:
+        return _path_of
+
+
+def _path_of(row: Row) -> str:
+    return str(row.fields["audio"])
 
 
 def is_stream(speech: object) -> bool:

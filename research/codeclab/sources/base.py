@@ -5,7 +5,7 @@ import contextlib
 import functools
 import itertools
 import posixpath
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -61,8 +61,10 @@ class Source(abc.ABC):
         """The types of those columns that the source itself has types for."""
         return {}
 
-    def where(self, row: Row) -> str:
-        return f"{row.file}, {self.unit} {row.line}"
+    @property
+    def where(self) -> Callable[[Row], str]:
+        """Says where the source has a row, for errors. It can be sent to another process."""
+        return functools.partial(place_in_file, self.unit)
 
     def value(self, row: Row, role: str) -> Any:
         return self.options.cells(row.fields).get(role)
@@ -116,6 +118,10 @@ class Source(abc.ABC):
             columns = list({name: None for row in rows for name in row.fields})
         roles = self.options.roles(columns)
         return Reader(self.options, "offset" in roles or "start" in roles)
+
+
+def place_in_file(unit: str, row: Row) -> str:
+    return f"{row.file}, {unit} {row.line}"
 
 
 def _home_of(row: Row) -> Home | None:

@@ -82,11 +82,11 @@ class Listing:
         first = self._spool.rows(range(_ROWS_SHOWN)) if self._spool else self.source.scan()
         return [describe(self.source, row) for row in itertools.islice(first, _ROWS_SHOWN)]
 
-    def rows(self, spans: Sequence[range]) -> Iterator[list[Row]]:
+    def rows(self, spans: Sequence[range]) -> Iterator[Sequence[Row]]:
         """The rows of each of the rising `spans`, as they were listed."""
         for span in spans:
             if self._spool:
-                yield list(self._spool.rows(span))
+                yield self._spool.rows(span)
                 continue
             found = list(self.source.select([span]))
             if list(map(row_hash, found)) != self.hashes(span).tolist():

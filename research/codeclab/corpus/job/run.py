@@ -38,7 +38,7 @@ class Run:
             self.listing.source,
             planning.request_for(plan, self.settings, self.listing),
         )
-        return SourceRows(numbers, rows, list(map(source.where, rows)), source.reader, request)
+        return SourceRows(numbers, rows, source.where, source.reader, request)
 
     def task(
         self, plan: Plan, target: Target, rows: SourceRows | None, matches: Matches | None

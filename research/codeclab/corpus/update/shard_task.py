@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +113,7 @@ class SourceRows(NamedTuple):
 
     numbers: range
     rows: Sequence[Row]
-    places: Sequence[str]  # where the source has each row, as errors say it
+    where: Callable[[Row], str]  # as `Source.where`
     reader: Reader
     request: Request
 
@@ -121,7 +121,7 @@ class SourceRows(NamedTuple):
         return self.rows[number - self.numbers.start]
 
     def place(self, number: int) -> str:
-        return self.places[number - self.numbers.start]
+        return self.where(self.row(number))
 
     def failure(self, number: int, cause: object) -> Failure:
         return failure_of(number, self.row(number), self.place(number), cause)

@@ -2,11 +2,11 @@
 
 import functools
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from codeclab.formats.audio.reading import is_audio_name
-from codeclab.sources.base import Row, Source, SourceOptions
+from codeclab.sources.base import Row, Source, SourceOptions, place_in_file
 from codeclab.sources.folders.audio import AudioFolder
 from codeclab.sources.paths import Folder, SearchPath
 from codeclab.sources.rows import Audio
@@ -69,5 +69,10 @@ class JoinedSource(Source):
         home = SearchPath(self.folder.root / inner, self.options.audio_root)
         return audio and audio._replace(home=home)
 
-    def where(self, row: Row) -> str:
-        return f"{row.file}, file {row.line}" if row.file == self.name else super().where(row)
+    @property
+    def where(self) -> Callable[[Row], str]:
+        return functools.partial(_place, self.name, self.unit)
+
+
+def _place(folder: str, unit: str, row: Row) -> str:
+    return place_in_file("file" if row.file == folder else unit, row)
