@@ -117,6 +117,7 @@ def test_a_row_of_a_segment_and_a_channel_keeps_the_columns_that_hold():
         "tags": ["x"],
         "book": {"year": 1811},
         "word_times_from": "segment",
+        "aligned_to": {"offset": rows[0]["offset"], "file_seconds": round(len(wave) / 16000, 3)},
     }
 
 

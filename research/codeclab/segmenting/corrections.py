@@ -17,8 +17,9 @@ import xxhash
 from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.segmenting import folder as files
 from codeclab.segmenting.records import Record
-from codeclab.segmenting.rows import Fields, owner_of
+from codeclab.segmenting.rows import Fields, file_seconds_of, owner_of
 from codeclab.sources import text
+from codeclab.sources.manifests import aligned_rows
 from codeclab.sources.options import SourceOptions
 from codeclab.sources.times import to_channels
 from codeclab.storage.locations import Location
@@ -51,6 +52,7 @@ class Origin(NamedTuple):
     path: str = ""
     audio: str = ""  # stands for the samples, and for where they start in their file
     channels: list[int] | None = None
+    file_seconds: float | None = None
 
     @classmethod
     def of(cls, record: Record | None) -> "Origin":
@@ -58,7 +60,7 @@ class Origin(NamedTuple):
             return cls()
         place, samples = record.place, record.result.audio
         audio = f"{samples}@{place.offset}" if place.offset else samples
-        return cls(place.audio, audio, place.channels)
+        return cls(place.audio, audio, place.channels, file_seconds_of(place))
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -213,7 +215,7 @@ class Corrections:
     ) -> tuple[list[Line], Entry]:
         """The recording's lines in the order of time, and its next entry in the ledger."""
         old_path, removed = self._ledger.get(recording, Entry()).path, self.removed(recording)
-        own = [_following(line, old_path, origin.path) for line in self.lines(recording)]
+        own = [_following(line, old_path, origin) for line in self.lines(recording)]
         taken = [*removed, *(line.mark for line in own)]
         taken_ids = {str(line.fields.get("id")) for line in own}
 
@@ -261,11 +263,14 @@ def _lines(manifest: Location) -> Iterable[Line]:
             yield Line(Mark.of(fields), fields, line)
 
 
-def _following(line: Line, old_path: str, path: str) -> Line:
-    """A user's line, with the new path of its audio if that has moved."""
-    if old_path == path or line.fields.get("audio") != old_path:
+def _following(line: Line, old_path: str, origin: Origin) -> Line:
+    """A user's line that still fits its audio, with the path and the length which that has now."""
+    if line.fields.get("audio") not in (old_path, origin.path):
         return line
-    return _changed(line, {"audio": path})
+    now: Fields = {"audio": origin.path}
+    if isinstance(aligned := line.fields.get(aligned_rows.COLUMN), dict):
+        now[aligned_rows.COLUMN] = aligned | {"file_seconds": origin.file_seconds}
+    return line if line.fields | now == line.fields else _changed(line, now)
 
 
 def _renamed(line: Line, old: str, new: str) -> Line:

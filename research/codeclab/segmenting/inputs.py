@@ -137,7 +137,7 @@ def describe(recording: Recording, finds_speakers: bool) -> tuple[Place, Given]:
     row, reader, options = recording.row, recording.reader, recording.reader.options
     if fault := recording.fault or row.fault:
         raise CodeclabError(fault)
-    segment, channels = _part_of_file(reader, row), reader.channels(row)
+    (segment, file_seconds), channels = reader.within_file(row), reader.channels(row)
     if not (row.audio and row.audio.home and is_a_file(row)):
         raise CodeclabError("its audio is not a file of its own; save it as one")
     file = row.audio.home.file(row.audio.name).place
@@ -160,13 +160,8 @@ def describe(recording: Recording, finds_speakers: bool) -> tuple[Place, Given]:
     if turns and (segment.offset or segment.duration is not None or channels):
         # An RTTM file's names hold throughout the audio file, of which this row is only a part.
         speakers_of = recording.file_id if is_blank(own) else recording_id
-    return Place(recording_id, path, segment.offset, channels, columns, speakers_of), given
-
-
-def _part_of_file(reader: Reader, row: Row) -> Segment:
-    """As `Reader.segment`, but the whole file where that turns out to be cut to the row's times."""
-    with reader._opened(row) as (_, _, segment):
-        return segment
+    place = Place(recording_id, path, segment.offset, channels, columns, speakers_of, file_seconds)
+    return place, given
 
 
 def _absolute(path: str) -> str:

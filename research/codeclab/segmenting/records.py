@@ -62,6 +62,7 @@ class Place(msgspec.Struct, frozen=True):
     channels: list[int] | None
     columns: dict[str, object]  # those of the source's row that hold for each clip
     speakers_of: str | None = None  # starts its speakers' names, if other rows may share them
+    file_seconds: float | None = None  # of the whole file, if it states its length
 
 
 class Record(msgspec.Struct, frozen=True):

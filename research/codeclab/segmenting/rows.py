@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from codeclab.segmenting.records import Record
+import msgspec
+
+from codeclab.segmenting.records import Place, Record
+from codeclab.sources.manifests import aligned_rows
 
 Fields = dict[str, Any]
 OWN_COLUMNS = (
     *("id", "recording_id", "audio", "offset", "duration"),
-    *("text", "confidence", "words", "word_times_from"),
+    *("text", "confidence", "words", "word_times_from", aligned_rows.COLUMN),
 )
 
 
@@ -42,7 +45,14 @@ def rows_of(record: Record) -> Iterator[Fields]:
             for each in clip.words
         ]
         row["word_times_from"] = "segment"
+        row[aligned_rows.COLUMN] = msgspec.to_builtins(
+            aligned_rows.AlignedTo(offset, file_seconds_of(place))
+        )
         yield row
+
+
+def file_seconds_of(place: Place) -> float | None:
+    return place.file_seconds and round(place.file_seconds, 3)
 
 
 def owner_of(clip_id: object) -> str:

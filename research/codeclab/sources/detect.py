@@ -159,6 +159,8 @@ def _manifest(file: Location, options: SourceOptions) -> Source:
     name, head = file.name.lower(), file.read(0, 262)
     if kind_of(name) == SHARD or head.startswith(TABLE_MARKS) or head[257:262] == b"ustar":
         return _by_content(file.shown, [file], options)
+    if not head:  # as `codeclab segment` leaves it, if it finds no clips
+        raise CodeclabError(f"{file}: the file is empty; check the step that wrote or copied it")
     if name.endswith((".scp", ".scp.gz")):
         return KaldiManifest(file, options)
     start, second = text.first_lines(file, options.encoding)

@@ -86,6 +86,14 @@ class Reader:
         with self._opened(row) as (decoder, _, _):
             return decoder.rate
 
+    def within_file(self, row: Row) -> tuple[Segment, float | None]:
+        """The part of its file that is read, and the file's length if its header states one.
+
+        Unlike `segment`, it is the whole file where that turns out to be cut to the row's times.
+        """
+        with self._opened(row) as (decoder, _, segment):
+            return segment, decoder.length / decoder.rate if decoder.length else None
+
     def recording_key(self, row: Row) -> int:
         """A hash that all rows of one recording share, whatever its name, their times or channels.
 
@@ -199,7 +207,9 @@ class Reader:
                 kept.append(Recording(decoder, reopen))
                 decoder = kept[0]
             times = self._span(row, decoder.rate) if self.options.time_unit == "samples" else times
-            yield decoder, name, self._settled(times, audio, (decoder.length or 0) / decoder.rate)
+            length = (decoder.length or 0) / decoder.rate
+            _refuse_if_edited(audio, name, length)
+            yield decoder, name, self._settled(times, audio, length)
 
     def _settled(self, times: Times, audio: Audio, length: float) -> Segment:
         """The row's segment, after the two cases that only the file's `length` can decide."""
@@ -243,6 +253,15 @@ def _audio_of(row: Row) -> Audio:
             row.fault or "has no audio field; add one, or name it with --audio-column"
         )
     return row.audio
+
+
+def _refuse_if_edited(audio: Audio, name: str, length: float) -> None:
+    """Cutting or inserting audio moves all that follows. Encoding it again only pads it."""
+    if length and audio.file_seconds and abs(length - audio.file_seconds) > ROUNDING_SECONDS:
+        raise CodeclabError(
+            f"{name} has {length:.2f} s, and had {audio.file_seconds:.2f} s when this row's times "
+            "were found; restore it, or run `codeclab segment` again"
+        )
 
 
 def _content_key(audio: Audio) -> int:

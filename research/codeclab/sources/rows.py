@@ -30,6 +30,7 @@ class Audio(NamedTuple):
     is_clip: bool = False  # cut already, so the row's times refer to some other recording
     sidecar: tuple[str, str] | None = None  # a field, and the file in `home` that has its value
     track: int | None = None  # of a container with several streams
+    file_seconds: float | None = None  # the file's length when the row's times were found
 
 
 class Row(NamedTuple):

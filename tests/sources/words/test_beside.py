@@ -180,3 +180,10 @@ def test_moshis_manifest_is_known_by_any_row(tmp_path, extra):
     assert words == [Word("he", 0.1, 0.3, "SPEAKER_MAIN")]
     with pytest.raises(CodeclabError, match=r"x/a\.json is missing"):
         source.reader.complete(rows[0])
+
+
+def test_whisperxs_speakers_are_not_part_of_the_text(tmp_path):
+    cues = ("[SPEAKER_00]: He was there.", 0.2, 2.8), ("[SPEAKER_01]: Tom & I left.", 3.8, 6.7)
+    text, words = read(tmp_path, {"talk.srt": srt(*cues)})
+    assert text == TEXT
+    assert words == [cue._replace(speaker=f"SPEAKER_0{n}") for n, cue in enumerate(CUES)]

@@ -19,6 +19,7 @@ _TIME = r"(?:\d{1,4}:)?\d{1,2}:\d{1,2}(?:[.,]\d{1,6})?"
 _TIMING = re.compile(rf"\s*({_TIME})\s*-->\s*({_TIME})(\s.*)?")
 _WORD_TIME = re.compile(rf"<({_TIME})>")
 _VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>")
+_NAMED = re.compile(r"^\[([^\[\]<>]+)\]:\s*")  # as WhisperX names a speaker: "[SPEAKER_00]: "
 _MARKUP = re.compile(
     r"<rt>[^<]*|</?(?:[bicuvs]|font|lang|ruby|rt|span)\b[^<>]*>|\{\\[^{}]*\}", re.I
 )
@@ -39,7 +40,8 @@ def subtitle_fields(lines: Iterable[str], name: str) -> dict[str, object]:
     Raises:
         CodeclabError: If the file is not subtitles, or a cue's times cannot be read.
     """
-    cues = sorted(_cues([line.rstrip("\r\n") for line in lines], name), key=lambda cue: cue.start)
+    with_voices = [_NAMED.sub(r"<v \1>", line.rstrip("\r\n")) for line in lines]
+    cues = sorted(_cues(with_voices, name), key=lambda cue: cue.start)
     cues = _without_overlaps(_without_repeats([cue for cue in cues if cue.lines]))
     has_word_times = any(_WORD_TIME.search(line) for cue in cues for line in cue.lines)
     column, key = ("words", "word") if has_word_times else ("cues", "text")
