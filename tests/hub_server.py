@@ -12,6 +12,8 @@ class Hub(http.server.ThreadingHTTPServer):
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root = root
+        self.commit = "a" * 40
+        self.requests = []
         self.downloads = []
         self.refusal = 429
         self.rate_limited = 0  # requests still to refuse
@@ -34,6 +36,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self._answer(self.server.refusal, {})
         repository, _, rest = unquote(self.path).lstrip("/").partition("/resolve/")
         revision, _, filename = rest.partition("/")
+        self.server.requests.append(filename)
         folder = self.server.root / repository
         if not folder.is_dir():
             return self._answer(401, {"X-Error-Code": "RepoNotFound"})
@@ -51,7 +54,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def _answer(self, status, headers, body=b""):
         self.send_response(status)
         for key, value in {
-            "X-Repo-Commit": "a" * 40,
+            "X-Repo-Commit": self.server.commit,
             "Content-Length": len(body),
             **headers,
         }.items():

@@ -117,3 +117,19 @@ def test_only_the_shards_of_a_language_models_codec_are_fetched(root, tmp_path):
         result = support.python("-c", OPEN, "lab/csm", env=hub.environment(tmp_path / "home"))
     assert result.out == "mimi True\n"
     assert hub.downloads == ["config.json", config["transformers_weights"], "2.safetensors"]
+
+
+@pytest.mark.slow
+def test_a_cached_model_costs_one_request_a_file_and_follows_a_new_commit(root, tmp_path):
+    with serve_hub(root) as hub:
+        environment = hub.environment(tmp_path / "home")
+        assert support.python("-c", OPEN, "qwen", env=environment).out.strip() == OPENED
+        hub.requests.clear()
+        assert support.python("-c", OPEN, "qwen", env=environment).out.strip() == OPENED
+        assert hub.requests == ["config.json", "model.safetensors"]
+        hub.commit = "b" * 40
+        config = root / "Qwen" / "Qwen3-TTS-Tokenizer-12Hz" / "config.json"
+        config.write_text(config.read_text() + "\n")
+        hub.downloads.clear()
+        assert support.python("-c", OPEN, "qwen", env=environment).out.strip() == OPENED
+        assert hub.downloads == ["config.json"]

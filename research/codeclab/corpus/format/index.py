@@ -23,7 +23,7 @@ from codeclab.storage import files
 _HEADER_KEY = b"codeclab index, version 2"  # an index without this key is made again
 _MOST_MAPPED = 30_000  # Linux lets a process hold 65,530 mappings
 _CHECKSUM_BYTES = 8
-_unpack = msgspec.msgpack.Decoder(tuple[list[object], list[memoryview]]).decode  # copies no codes
+_unpack = msgspec.msgpack.Decoder(tuple[list, list[memoryview]]).decode  # copies no codes
 
 
 class _Header(msgspec.Struct):

@@ -40,14 +40,9 @@ class _Batch(NamedTuple):
 
     def rows(self) -> list[Row]:
         data = pa.decompress(self.packed, self.unpacked_size, "zstd", asbytes=True)
+        homes = self.homes
         return [
-            Row(
-                file,
-                line,
-                fields,
-                audio and Audio(audio[0], self.homes[audio[1]], *audio[2:]),
-                *rest,
-            )
+            Row(file, line, fields, audio and Audio(audio[0], homes[audio[1]], *audio[2:]), *rest)
             for file, line, fields, audio, *rest in pickle.loads(data)
         ]
 
@@ -88,9 +83,7 @@ class RowSpool:
         weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
         self._first_rows = [0]  # of each batch, and then their total
-        self._places: list[
-            tuple[int, int, _Batch]
-        ] = []  # each batch's start and size, and the rest
+        self._places: list[tuple[int, int, _Batch]] = []  # each one's start, size and other parts
         self._last: tuple[int, list[Row]] = -1, []
 
     def add(self, rows: Sequence[Row]) -> None:
