@@ -62,6 +62,18 @@ def test_earlier_reports_and_saved_audio_are_replaced(tmp_path):
     assert "second" in (tmp_path / "dev.html").read_text(encoding="utf-8")
 
 
+def test_saved_audio_is_never_of_two_evaluations(tmp_path):
+    clips_in(tmp_path / "in", NAMES[:2])
+    options = {"metrics": GAIN, "save_audio": tmp_path / "heard"}
+    evaluate(tmp_path / "in", {"f": noisy(0.01)}, limit=1, **options)
+    evaluate(tmp_path / "in", {"f": noisy(0.01)}, **options)
+    before = {file: file.read_bytes() for file in (tmp_path / "heard" / "f").glob("*.wav")}
+    with pytest.raises(CodeclabError, match=r"0[01]\.wav of an earlier evaluation"):
+        evaluate(tmp_path / "in", {"f": noisy(0.3)}, limit=1, **options)
+    assert len(before) == 2
+    assert all(file.read_bytes() == data for file, data in before.items())
+
+
 def test_saved_audio_replaces_no_other_recordings(tmp_path):
     clips_in(tmp_path / "in", NAMES[:1])
     write(tmp_path / "original" / NAMES[0], speech(), 48000)

@@ -147,8 +147,10 @@ def evaluate(
 
     points = [point for system in systems for point in system.operating_points]
     with_audio = [point for point in points if point.system.has_decoder]
-    folders = {} if save_audio is None else outputs.audio_folders(save_audio, with_audio, inputs)
-    saved_names = clip_names().for_saving() if folders else {}
+    saved_names, folders = {}, {}
+    if save_audio is not None:
+        saved_names = clip_names().for_saving()
+        folders = outputs.audio_folders(save_audio, with_audio, saved_names.values(), inputs)
     rate = int(sample_rate or _default_rate(systems))
     count = len(selection.positions)
     shown = [selection.positions[index] for index in spread(count, examples)]

@@ -181,6 +181,19 @@ def test_trimmed_rows_whose_audio_is_there_are_removed_by_an_update(clips, tmp_p
     assert run(clips, tmp_path / "out", trim=True, update=True).summary.removed == 1
 
 
+def test_a_trimmed_segment_that_its_file_no_longer_holds_goes_only_with_prune(clips, tmp_path):
+    soundfile.write(clips.path(0), np.pad(wave(0), (2 * RATE, RATE)), RATE)
+    clips.rows[0] |= {"offset": 1.5, "duration": 1 + len(wave(0)) / RATE}
+    clips.save()
+    run(clips, tmp_path / "out", trim=True)
+    soundfile.write(clips.path(0), wave(1), RATE)
+    del clips.rows[0]
+    clips.save()
+    with pytest.raises(codeclab.CodeclabError, match=r"drop 1 rows.*--prune"):
+        run(clips, tmp_path / "out", trim=True, update=True)
+    assert run(clips, tmp_path / "out", trim=True, prune=True).summary.removed == 1
+
+
 def test_a_deleted_file_of_continuous_latents_is_made_again_after_rows_moved(clips, tiny, tmp_path):
     options = {"model": tiny, "latents": "continuous", "update": True}
     codeclab.tokenize(clips.manifest, tmp_path / "out", **options)

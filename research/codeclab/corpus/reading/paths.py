@@ -39,6 +39,8 @@ _SECRETS = re.compile(rf"(?<=://){_LOGIN}|\?[\w.~%-]+=\S*?(?=::|[,:)]?(?:\s|$))"
 _NAMES_FILES = re.compile("audio|wav|path|file|dir|folder", re.IGNORECASE)
 _BEFORE_A_PATH = "\"'`<>|{([=:,;@"
 _IN_A_HOME = re.compile(r"/(?:home|Users)/[^/]+/")
+# tar drops a path's first slash. A transcript's "home/work/school" has no name of a file.
+_FROM_A_HOME = re.compile(r"(?:home|Users)/[^/\s]+/(?:[^\n]*\.[A-Za-z]\w{0,8}|\S+/\S+)")
 _HOMES = ("home", "users")
 _MOUNTS = ("mnt", "media", "volumes", "net")
 _USUAL_ROOTS = (
@@ -135,6 +137,8 @@ def _places(string: str, column: str) -> list[tuple[int, str]]:
     """The paths and URLs in a string, each with where it starts."""
     if "/" not in string and "\\" not in string:
         return []
+    if _FROM_A_HOME.fullmatch(string):
+        return [(0, string)]
     names_files = bool(_NAMES_FILES.search(column))
     inside = [
         (found.start(), found[0])
@@ -204,6 +208,7 @@ def _as_path(text: str, column: str) -> _Path | None:
         address = url[2] if is_web or "=" in text[url.end(2) :] else text[url.start(2) :]
         parts, hidden = [url[1], *address.strip("/").split("/")], 2
     else:
+        text = f"/{text}" if _FROM_A_HOME.fullmatch(text) else text
         root = re.match(_ROOT, text)
         assert root is not None
         parts = [

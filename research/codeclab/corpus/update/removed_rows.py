@@ -107,7 +107,7 @@ def _refuse_if_lost(
         else:
             fields, are_pieces = stored_fields(file), OFFSET in file.shard.own_columns
             check = functools.partial(_why_unreadable, source, are_pieces)
-            faults = pool.map(check, [fields[place][0] for place in places])
+            faults = pool.map(check, [fields[place][-1] for place in places])
         for place, fault in zip(places, faults, strict=True):
             if fault:
                 lost_rows += int(file.records["pieces"][place])
@@ -121,8 +121,10 @@ def _refuse_if_lost(
 
 
 def _why_unreadable(source: Source, is_piece: bool, fields: Fields) -> str | None:
-    if is_piece:  # whose times are no longer its source row's, so the whole file is read
-        roles = source.options.roles(fields)
+    roles = source.options.roles(fields)
+    # An offset counts within the file. A piece's other times may be those of a longer recording
+    # that the file was cut from, so then the whole file is read.
+    if is_piece and fields.get(roles.get("offset", "")) is None:
         times = [roles.get(role) for role in (*TIME_ROLES, "duration")]
         fields = {name: value for name, value in fields.items() if name not in times}
     return _fault_of(source, source.row_for(fields))

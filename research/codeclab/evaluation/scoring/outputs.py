@@ -52,17 +52,22 @@ def _is_replaceable(file: Path) -> bool:
 
 
 def audio_folders(
-    root: PathLike, points: Sequence[OperatingPoint], inputs: Iterable[PathLike]
+    root: PathLike,
+    points: Sequence[OperatingPoint],
+    names: Iterable[str],
+    inputs: Iterable[PathLike],
 ) -> dict[OperatingPoint, Path]:
-    """Make a folder under `root` for each point's audio.
+    """Make a folder under `root` for each point's audio, whose files will have these `names`.
 
     Raises:
-        CodeclabError: If a folder overlaps one of the `inputs`, or holds files that are not ours.
+        CodeclabError: If a folder overlaps one of the `inputs`, or holds files that are not ours
+            or that would stay beside the new ones.
     """
     folders = {point: Path(root).expanduser() / file_name(point.title) for point in points}
     if len({folder.name.casefold() for folder in folders.values()}) < len(points):
         raise CodeclabError(f"{root}: two systems would share a folder; give them other names")
     sources = [Path(path).expanduser().resolve() for path in inputs]
+    replaced = set(names)
     for folder in folders.values():
         check_writable(folder)
         for source in sources:
@@ -72,6 +77,12 @@ def audio_folders(
                 )
         if any(folder.glob("*")) and not (folder / _AUDIO_MARK).exists():
             raise CodeclabError(f"{folder}: holds files already; move them, or save elsewhere")
+        saved = (file.relative_to(folder).as_posix() for file in folder.rglob("*.wav"))
+        if other := next((name for name in saved if name not in replaced), None):
+            raise CodeclabError(
+                f"{folder}: has {other} of an earlier evaluation, which would pass for this one's; "
+                "delete that folder, or save elsewhere"
+            )
     for folder in folders.values():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _AUDIO_MARK).touch()
