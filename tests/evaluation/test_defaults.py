@@ -72,6 +72,18 @@ def test_saved_audio_is_never_of_two_evaluations(tmp_path):
         evaluate(tmp_path / "in", {"f": noisy(0.3)}, limit=1, **options)
     assert len(before) == 2
     assert all(file.read_bytes() == data for file, data in before.items())
+    (tmp_path / "in" / NAMES[0]).write_bytes(b"RIFF")
+    evaluate(tmp_path / "in", {"f": noisy(0.3)}, on_failure=lambda _: None, **options)
+    assert [file.name for file in (tmp_path / "heard" / "f").glob("*.wav")] == [NAMES[1]]
+
+
+def test_saved_audio_of_clips_with_like_names_is_read_back(tmp_path):
+    names = ["a.wav", "A.flac", "d/a.wav", "e/a.wav"]
+    for number, name in enumerate(names, 1):
+        write(tmp_path / "in" / name, speech() / number, 16000)
+    evaluate(tmp_path / "in", {"f": lambda wave, _: wave / 2}, metrics=GAIN, save_audio=tmp_path)
+    again = evaluate(tmp_path / "in", Decoded(tmp_path / "f"), metrics=GAIN)
+    assert values(again) == pytest.approx([values(again)[0]] * 4, rel=1e-2)
 
 
 def test_saved_audio_replaces_no_other_recordings(tmp_path):

@@ -154,7 +154,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--save-audio",
         metavar="DIR",
-        help="keep the audio as it was scored, in a folder for each system",
+        help="keep the audio, aligned and clipped to full scale, in a folder for each system",
     )
     add(
         "--workers",

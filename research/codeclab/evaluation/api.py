@@ -93,7 +93,8 @@ def evaluate(
         output: A folder for `report.json` and `report.html`, or a file that `Report.save` can
             write, which gets those two beside it. Those two replace only an earlier report.
         page: Whether `output` gets the HTML page.
-        save_audio: A folder for the audio as it was scored, with a subfolder for each result.
+        save_audio: A folder with a subfolder of audio for each result: aligned, as long as its
+            clip, and clipped to full scale, so scoring it again may give other numbers.
         workers: How many processes compute metrics; by default, one for each core.
         mesh: The devices of the models and judges that are given by name. A judge that runs in
             torch takes the first of them.

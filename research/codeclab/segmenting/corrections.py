@@ -18,14 +18,14 @@ from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.segmenting import folder as files
 from codeclab.segmenting.records import Record
 from codeclab.segmenting.rows import Fields, file_seconds_of, owner_of
-from codeclab.sources import text
-from codeclab.sources.manifests import aligned_rows
+from codeclab.sources import aligned_rows, text
 from codeclab.sources.options import SourceOptions
 from codeclab.sources.times import to_channels
 from codeclab.storage.locations import Location
 
 _LEDGER, _NEXT_LEDGER = "written.json.gz", "writing.json.gz"
-_SAME_TIME_SECONDS = 0.3  # by which a clip may move when its audio is only encoded again
+_SAME_TIME_SECONDS = 0.1  # by which a word may move when its audio is only encoded again
+_MARGIN_SECONDS = 0.5  # by which a user may widen a clip without taking in other speech
 _UNKNOWN = ""  # the recording of a line that belongs to none
 
 
@@ -36,6 +36,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
     text: int  # and of its text
     start: float
     end: float
+    speech: tuple[float, float] | None = None  # of our own rows: from the first word to the last
 
     @classmethod
     def of(cls, fields: Fields) -> "Mark":
@@ -44,6 +45,23 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
             start, duration, _ = SourceOptions().times(fields)
         start = start or 0.0
         return cls(_hash(fields), _hash(fields.get("text")), start, start + (duration or 0.0))
+
+    @classmethod
+    def of_ours(cls, row: Fields) -> "Mark":
+        first, last = row["words"][0], row["words"][-1]
+        speech = row["offset"] + first["start"], row["offset"] + last["end"]
+        return msgspec.structs.replace(cls.of(row), speech=speech)
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.start < end and start < self.end
+
+    def is_same_speech(self, other: "Mark") -> bool:
+        """By the words' times, since an edge in the quiet may move with the noise there."""
+        times = (self.start, self.end), (other.start, other.end)
+        if self.speech and other.speech:
+            times = self.speech, other.speech
+        moves = (abs(a - b) for a, b in zip(*times, strict=True))
+        return self.text == other.text and max(moves) <= _SAME_TIME_SECONDS
 
 
 class Origin(NamedTuple):
@@ -72,6 +90,7 @@ class Entry(msgspec.Struct, frozen=True):
     written: list[int] = []  # the rows that were written
     removed: list[Mark] = []  # rows that were once written, and that the user took out
     channels: list[int] | None = None
+    file_seconds: float | None = None
 
 
 Ledger = dict[str, Entry]  # by the recording's id
@@ -197,17 +216,20 @@ class Corrections:
         """All that the ledger or the user's lines know of."""
         return list(dict.fromkeys([*self._ledger, *self._lines]))
 
-    def still_fit(self, recording: str, audio: str, rows: Sequence[Fields]) -> bool:
+    def still_fit(self, recording: str, origin: Origin, rows: Sequence[Fields]) -> bool:
         """False if the audio has changed, and a corrected sentence is no longer where it was."""
         entry = self._ledger.get(recording, Entry())
-        if entry.audio == audio or not entry.made:
+        if entry.audio == origin.audio or not entry.made:
             return True
-        now = list(map(Mark.of, rows))
+        now = list(map(Mark.of_ours, rows))
+        growth = (origin.file_seconds or 0) - (entry.file_seconds or 0)
+        is_as_long = abs(growth) <= _SAME_TIME_SECONDS
         for corrected in [*self.removed(recording), *(line.mark for line in self.lines(recording))]:
-            was = min(entry.made, key=lambda mark: _distance([mark], corrected))
-            same_text = (mark for mark in now if mark.text == was.text)
-            if not any(abs(mark.start - was.start) <= _SAME_TIME_SECONDS for mark in same_text):
-                return False
+            if corrected.end > entry.made[-1].end + _MARGIN_SECONDS and not is_as_long:
+                return False  # no clip after it shows where the audio was cut or added
+            for witness in _witnesses(entry.made, corrected):
+                if not any(map(witness.is_same_speech, now)):
+                    return False
         return True
 
     def merged(
@@ -220,22 +242,26 @@ class Corrections:
         taken_ids = {str(line.fields.get("id")) for line in own}
 
         def is_free(line: Line) -> bool:
-            # By its words, since a margin may touch a corrected neighbour.
-            start = line.mark.start + line.fields["words"][0]["start"]
-            end = line.mark.start + line.fields["words"][-1]["end"]
-            overlaps = any(mark.start < end and start < mark.end for mark in taken)
+            assert line.mark.speech  # a margin may touch a corrected neighbour
+            overlaps = any(mark.overlaps(*line.mark.speech) for mark in taken)
             return not (overlaps or line.fields["id"] in taken_ids)
 
-        fresh = [Line(Mark.of(row), row, _as_line(row), is_ours=True) for row in rows]
+        fresh = [Line(Mark.of_ours(row), row, _as_line(row), is_ours=True) for row in rows]
         written = [line for line in fresh if line.mark.row in self._present or is_free(line)]
         made, hashes = [line.mark for line in fresh], [line.mark.row for line in written]
-        entry = Entry(origin.path, origin.audio, made, hashes, removed, origin.channels)
+        entry = Entry(
+            origin.path, origin.audio, made, hashes, removed, origin.channels, origin.file_seconds
+        )
         return sorted([*written, *own], key=lambda line: line.mark.start), entry
 
-    def without_clips(self, recording: str) -> tuple[list[Line], Entry]:
-        """As `merged`, for a recording that failed or that the source no longer has."""
+    def without_clips(self, recording: str, *, has_moved: bool = False) -> tuple[list[Line], Entry]:
+        """As `merged`, for a recording that failed or that the source no longer has.
+
+        If its audio `has_moved` under the user's lines, they are marked, so that none is encoded.
+        """
         entry, removed = self._ledger.get(recording, Entry()), self.removed(recording)
-        return self.lines(recording), msgspec.structs.replace(entry, written=[], removed=removed)
+        lines = [_as_moved(line) if has_moved else line for line in self.lines(recording)]
+        return lines, msgspec.structs.replace(entry, written=[], removed=removed)
 
     @contextlib.contextmanager
     def replacing(self, ledger: Ledger) -> Iterator[None]:
@@ -269,8 +295,25 @@ def _following(line: Line, old_path: str, origin: Origin) -> Line:
         return line
     now: Fields = {"audio": origin.path}
     if isinstance(aligned := line.fields.get(aligned_rows.COLUMN), dict):
-        now[aligned_rows.COLUMN] = aligned | {"file_seconds": origin.file_seconds}
+        note = {name: value for name, value in aligned.items() if name != "has_moved"}
+        if origin.file_seconds or "file_seconds" in note:
+            note["file_seconds"] = origin.file_seconds
+        now[aligned_rows.COLUMN] = note
     return line if line.fields | now == line.fields else _changed(line, now)
+
+
+def _as_moved(line: Line) -> Line:
+    note = line.fields.get(aligned_rows.COLUMN)
+    note = note if isinstance(note, dict) else {"offset": line.mark.start}
+    return _changed(line, {aligned_rows.COLUMN: note | {"has_moved": True}})
+
+
+def _witnesses(made: Sequence[Mark], corrected: Mark) -> Sequence[Mark]:
+    """The clips from one that starts no later than the line to one that ends no sooner."""
+    before = (n for n, mark in enumerate(made) if mark.start <= corrected.start + _MARGIN_SECONDS)
+    after = (n for n, mark in enumerate(made) if mark.end >= corrected.end - _MARGIN_SECONDS)
+    first, last = sorted([max(before, default=0), min(after, default=len(made) - 1)])
+    return made[first : last + 1]
 
 
 def _renamed(line: Line, old: str, new: str) -> Line:

@@ -59,11 +59,11 @@ def finish(
                 continue
             record = files.load_record(folder, each.id) or Record(each.id, fault=_LOST)
             rows, failure, origin = list(rows_of(record)), record.failure, Origin.of(record)
-            if not failure and not corrections.still_fit(each.id, origin.audio, rows):
+            if has_moved := not failure and not corrections.still_fit(each.id, origin, rows):
                 on_failure(each.failure(failure := _moved(each.id)))
             if failure or record.place is None:
                 totals.failures.append(each.failure(str(failure)))
-                own, ledger[each.id] = corrections.without_clips(each.id)
+                own, ledger[each.id] = corrections.without_clips(each.id, has_moved=has_moved)
             else:
                 own, ledger[each.id] = corrections.merged(each.id, origin, rows)
             deleted = totals.add(own, corrections.lines(each.id), ledger[each.id].removed)

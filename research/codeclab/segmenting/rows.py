@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from codeclab.segmenting.records import Place, Record
-from codeclab.sources.manifests import aligned_rows
+from codeclab.sources import aligned_rows
 
 Fields = dict[str, Any]
 OWN_COLUMNS = (

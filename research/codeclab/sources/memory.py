@@ -13,6 +13,7 @@ import xxhash
 from codeclab.checks import brief
 from codeclab.errors import CodeclabError, one_line
 from codeclab.formats.arrays import DEEPEST, as_array, plain
+from codeclab.sources.aligned_rows import following_corrections
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.options import rate_beside
 from codeclab.sources.paths import Folder, is_path
@@ -71,7 +72,8 @@ class MemorySource(Source):
         if column is None:
             fault = "has no audio field; add one, or name it with audio_column"
             return Row(_NAME, number, fields, fault=fault)
-        return with_cell(self, Row(_NAME, number, fields), column, given[column])
+        row = with_cell(self, Row(_NAME, number, fields), column, given[column])
+        return following_corrections(row, self.options)
 
 
 def _field(number: int, name: str, given: object) -> object:

@@ -7,6 +7,7 @@ from typing import Any
 from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.sources import text
 from codeclab.sources.rows import Row
+from codeclab.sources.words.subtitles import WHISPERX_NAME
 
 _NUMBER = r"\d+(?:[.,]\d+)?"
 _TIMED_LINE = re.compile(rf"({_NUMBER})\s+({_NUMBER})(?:\s+(.*))?")  # HTK's and Audacity's labels
@@ -47,7 +48,7 @@ def transcript_in(content: str, name: str) -> str | None:
     Raises:
         CodeclabError: If the file has a transcript in timed lines, whose times are not speech.
     """
-    content = content.strip()
+    content = WHISPERX_NAME.sub("", content.strip())
     if not (content[:1].isdigit() or name.casefold().endswith(".lab")):
         return content
     if timit := _TIMIT_LINE.fullmatch(content):

@@ -187,3 +187,25 @@ def test_whisperxs_speakers_are_not_part_of_the_text(tmp_path):
     text, words = read(tmp_path, {"talk.srt": srt(*cues)})
     assert text == TEXT
     assert words == [cue._replace(speaker=f"SPEAKER_0{n}") for n, cue in enumerate(CUES)]
+
+
+def test_whisperxs_names_are_not_part_of_a_text_file(tmp_path):
+    content = "[SPEAKER_00]: He was there.\n[SPEAKER_01]: [Music]: Tom left.\n"
+    assert read(tmp_path, {"talk.txt": content})[0] == "He was there.\n[Music]: Tom left."
+
+
+def test_two_speakers_in_one_cue_keep_their_own_words(tmp_path):
+    cue = "[SPEAKER_01]: He was there.\n[SPEAKER_00]: Tom & I left.", 0.2, 6.7
+    text, words = read(tmp_path, {"talk.srt": srt(cue)})
+    assert text == TEXT
+    assert words == [
+        Word("He was there.", 0.2, 6.7)._replace(speaker="SPEAKER_01"),
+        Word("Tom & I left.", 0.2, 6.7)._replace(speaker="SPEAKER_00"),
+    ]
+
+
+def test_a_cue_that_is_shown_for_each_of_its_words_counts_once(tmp_path):
+    shown = ["<u>Go</u> on.", "Go on.", "Go <u>on.</u>", "<u>Go</u> on.", "Go <u>on.</u>"]
+    cues = [(text, at, at + 1) for at, text in enumerate(shown)]
+    found = read(tmp_path, {"talk.srt": srt(*cues)})
+    assert found == ("Go on. Go on.", [Word("Go on.", 0, 3), Word("Go on.", 3, 5)])

@@ -39,9 +39,8 @@ _SECRETS = re.compile(rf"(?<=://){_LOGIN}|\?[\w.~%-]+=\S*?(?=::|[,:)]?(?:\s|$))"
 _NAMES_FILES = re.compile("audio|wav|path|file|dir|folder", re.IGNORECASE)
 _BEFORE_A_PATH = "\"'`<>|{([=:,;@"
 _IN_A_HOME = re.compile(r"/(?:home|Users)/[^/]+/")
-# tar drops a path's first slash. A transcript's "home/work/school" has no name of a file.
-_FROM_A_HOME = re.compile(r"(?:home|Users)/[^/\s]+/(?:[^\n]*\.[A-Za-z]\w{0,8}|\S+/\S+)")
-_HOMES = ("home", "users")
+_HOMES = ("home", "homes", "home1", "home2", "users")
+_THROUGH_A_HOME = re.compile(rf"(?:[^/\n]+/)*(?:{'|'.join(_HOMES)})/[^/\n]+/[^\n]+", re.IGNORECASE)
 _MOUNTS = ("mnt", "media", "volumes", "net")
 _USUAL_ROOTS = (
     *(
@@ -137,14 +136,16 @@ def _places(string: str, column: str) -> list[tuple[int, str]]:
     """The paths and URLs in a string, each with where it starts."""
     if "/" not in string and "\\" not in string:
         return []
-    if _FROM_A_HOME.fullmatch(string):
-        return [(0, string)]
     names_files = bool(_NAMES_FILES.search(column))
     inside = [
         (found.start(), found[0])
         for found in _INSIDE_TEXT.finditer(string)
         if _is_address(found[0], False) and not _continues_a_name(found)
     ]
+    # tar drops a path's first slash. Only the column or a suffix tells that from a transcript.
+    is_a_name = names_files or "__key__" in column or (is_audio_name(string) and " " not in string)
+    if is_a_name and not inside and _THROUGH_A_HOME.fullmatch(string):
+        return [(0, string)]
     # A string that is one address may have spaces in it, unless it is a sentence.
     is_one = not inside[1:] and re.fullmatch(rf"(?:{_ROOT}|{_SCHEME})[^\n\"|]*", string)
     last_word = string.rpartition(" ")[2]
@@ -208,7 +209,7 @@ def _as_path(text: str, column: str) -> _Path | None:
         address = url[2] if is_web or "=" in text[url.end(2) :] else text[url.start(2) :]
         parts, hidden = [url[1], *address.strip("/").split("/")], 2
     else:
-        text = f"/{text}" if _FROM_A_HOME.fullmatch(text) else text
+        text = text if re.match(_ROOT, text) else f"/{text.removeprefix('./')}"
         root = re.match(_ROOT, text)
         assert root is not None
         parts = [

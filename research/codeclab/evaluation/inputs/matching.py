@@ -169,6 +169,9 @@ class ClipNames:
         for name in (name for names in self._names.values() for name in names):
             fit, found = index.closest(name.text)
             if len(found) > 1:
+                _, unique, *_ = self._names[name.position]
+                if len(index.closest(unique.text)[1]) == 1:  # as --save-audio names such a clip
+                    continue
                 raise CodeclabError(
                     f"{place}: both {found[0]} and {found[1]} fit the clip {name.text}; keep one "
                     "of them, or name a folder that holds only one"

@@ -57,7 +57,7 @@ def audio_folders(
     names: Iterable[str],
     inputs: Iterable[PathLike],
 ) -> dict[OperatingPoint, Path]:
-    """Make a folder under `root` for each point's audio, whose files will have these `names`.
+    """Make an empty folder under `root` for each point's audio, which will have these `names`.
 
     Raises:
         CodeclabError: If a folder overlaps one of the `inputs`, or holds files that are not ours
@@ -86,6 +86,8 @@ def audio_folders(
     for folder in folders.values():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _AUDIO_MARK).touch()
+        for file in list(folder.rglob("*.wav")):  # a clip that fails this time writes no file
+            file.unlink()
     return folders
 
 

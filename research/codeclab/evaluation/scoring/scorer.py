@@ -156,12 +156,9 @@ class Scorer:
         """Save the audio if the user asked for that, and keep the examples' for the page."""
         folder = self.audio_folders.get(point)
         for index, position in enumerate(positions):
-            if not (folder or position in table.examples):
+            if not (folder or position in table.examples) or not len(pairs()[index].decoded):
                 continue
-            if not len((pair := pairs()[index]).decoded):
-                if folder:  # an earlier evaluation's file would pass for this one's
-                    (folder / self.audio_names[position]).unlink(missing_ok=True)
-                continue
+            pair = pairs()[index]
             wave = playable(fit(pair.decoded, len(pair.reference)))
             if folder:
                 write_audio(folder / self.audio_names[position], [wave], self.rate, len(wave))

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Iterator
 
 from codeclab.sources import text
+from codeclab.sources.aligned_rows import following_corrections
 from codeclab.sources.base import Row, Source, SourceOptions
 from codeclab.sources.paths import SearchPath
 from codeclab.storage.locations import Location
@@ -22,7 +23,8 @@ class Manifest(Source):
 
     def scan(self) -> Iterator[Row]:
         for file, line, fields, _, stamp, fault in self.rows():
-            yield Row(file, line, fields, self.audio_of(fields), stamp, fault)
+            row = Row(file, line, fields, self.audio_of(fields), stamp, fault)
+            yield following_corrections(row, self.options)
 
     def lines(self) -> Iterator[str]:
         return text.lines(self.location, self.options.encoding)

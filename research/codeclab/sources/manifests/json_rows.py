@@ -11,7 +11,6 @@ from codeclab.errors import CodeclabError, unless_bad_input
 from codeclab.formats.audio.reading import is_audio_name
 from codeclab.sources import text
 from codeclab.sources.base import SourceOptions
-from codeclab.sources.manifests import aligned_rows
 from codeclab.sources.manifests.base import Manifest
 from codeclab.sources.memory import with_cell
 from codeclab.sources.rows import Row
@@ -48,8 +47,6 @@ class JsonManifest(Manifest):
             cell = row.fields[column] if column else None
             if column and (type(cell) is list or (type(cell) is dict and cell.get("array"))):
                 row = with_cell(self, row, column, cell)
-            if aligned_rows.COLUMN in row.fields:
-                row = aligned_rows.following_corrections(row, self.options)
             yield row
 
     def _lines(self) -> Iterator[Row]:

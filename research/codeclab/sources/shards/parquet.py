@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from codeclab.ahead import in_parallel
 from codeclab.errors import CodeclabError, one_line
+from codeclab.sources.aligned_rows import following_corrections
 from codeclab.sources.base import Source, SourceOptions
 from codeclab.sources.options import rate_beside
 from codeclab.sources.paths import SearchPath
@@ -210,7 +211,8 @@ class TableShards(Source):
         for shard, split in zip(opened, self._splits, strict=True):
             rows = itertools.chain.from_iterable(self._rows(shard, n) for n in shard.groups())
             for number, (fields, audio) in enumerate(rows, 1):
-                yield Row(shard.place.shown, number, fields | split | fields, audio)
+                row = Row(shard.place.shown, number, fields | split | fields, audio)
+                yield following_corrections(row, self.options)
 
     def _opened(self, shard: TableFile) -> TableFile:
         if self._audio not in shard.schema().names:

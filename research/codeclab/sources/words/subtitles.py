@@ -19,7 +19,7 @@ _TIME = r"(?:\d{1,4}:)?\d{1,2}:\d{1,2}(?:[.,]\d{1,6})?"
 _TIMING = re.compile(rf"\s*({_TIME})\s*-->\s*({_TIME})(\s.*)?")
 _WORD_TIME = re.compile(rf"<({_TIME})>")
 _VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>")
-_NAMED = re.compile(r"^\[([^\[\]<>]+)\]:\s*")  # as WhisperX names a speaker: "[SPEAKER_00]: "
+WHISPERX_NAME = re.compile(r"^\[(SPEAKER_\d+)\]:[ \t]*", re.MULTILINE)
 _MARKUP = re.compile(
     r"<rt>[^<]*|</?(?:[bicuvs]|font|lang|ruby|rt|span)\b[^<>]*>|\{\\[^{}]*\}", re.I
 )
@@ -40,13 +40,13 @@ def subtitle_fields(lines: Iterable[str], name: str) -> dict[str, object]:
     Raises:
         CodeclabError: If the file is not subtitles, or a cue's times cannot be read.
     """
-    with_voices = [_NAMED.sub(r"<v \1>", line.rstrip("\r\n")) for line in lines]
+    with_voices = [WHISPERX_NAME.sub(r"<v \1>", line.rstrip("\r\n")) for line in lines]
     cues = sorted(_cues(with_voices, name), key=lambda cue: cue.start)
-    cues = _without_overlaps(_without_repeats([cue for cue in cues if cue.lines]))
+    cues = _without_overlaps(_without_repeats(_without_highlights([c for c in cues if c.lines])))
     has_word_times = any(_WORD_TIME.search(line) for cue in cues for line in cue.lines)
     column, key = ("words", "word") if has_word_times else ("cues", "text")
     entries: list[dict[str, object]] = []
-    for cue in cues:
+    for cue in cues if has_word_times else itertools.chain.from_iterable(map(_by_voice, cues)):
         voices = {voice.strip() for line in cue.lines for voice in _VOICE.findall(line)}
         speaker = {"speaker": html.unescape(*voices)} if len(voices) == 1 else {}
         for text, start, end in _timed_parts(cue):
@@ -103,6 +103,30 @@ def _names_a_cue(line: str, following: list[str], starts_block: bool, is_vtt: bo
         following = [later for later in following if later.strip()]
     is_name = line.strip().isdigit() or (is_vtt and starts_block)
     return is_name and bool(following and _TIMING.fullmatch(following[0]))
+
+
+def _without_highlights(cues: list[_Cue]) -> list[_Cue]:
+    """Whisper's `--highlight_words` shows a cue once for each word, with that word underlined."""
+    kept: list[_Cue] = []
+    underlined = -1  # where the last cue's underline was
+    for before, cue in itertools.pairwise([None, *cues]):
+        place = " ".join(cue.lines).find("<u>")
+        is_same = before and list(map(_plain, before.lines)) == list(map(_plain, cue.lines))
+        # Between two words it has no underline.
+        if is_same and underlined >= 0 and (place > underlined or place < 0):
+            kept[-1], underlined = kept[-1]._replace(end=cue.end), max(place, underlined)
+        else:
+            kept.append(cue)
+            underlined = place
+    return kept
+
+
+def _by_voice(cue: _Cue) -> list[_Cue]:
+    """A cue for each speaker's part. They all have the times of the whole."""
+    parts = re.split(r"(?=<v[\s.])", "\n".join(cue.lines))
+    if len(set(_VOICE.findall("\n".join(cue.lines)))) < 2:
+        return [cue]
+    return [cue._replace(lines=part.split("\n")) for part in parts]
 
 
 def _without_repeats(cues: list[_Cue]) -> list[_Cue]:
