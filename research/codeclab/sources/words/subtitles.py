@@ -109,9 +109,9 @@ def _without_highlights(cues: list[_Cue]) -> list[_Cue]:
     """Whisper's `--highlight_words` shows a cue once for each word, with that word underlined."""
     kept: list[_Cue] = []
     underlined = -1  # where the last cue's underline was
-    for before, cue in itertools.pairwise([None, *cues]):
+    for cue in cues:
         place = " ".join(cue.lines).find("<u>")
-        is_same = before and list(map(_plain, before.lines)) == list(map(_plain, cue.lines))
+        is_same = kept and list(map(_plain, kept[-1].lines)) == list(map(_plain, cue.lines))
         # Between two words it has no underline.
         if is_same and underlined >= 0 and (place > underlined or place < 0):
             kept[-1], underlined = kept[-1]._replace(end=cue.end), max(place, underlined)
