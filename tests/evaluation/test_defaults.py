@@ -86,6 +86,15 @@ def test_saved_audio_of_clips_with_like_names_is_read_back(tmp_path):
     assert values(again) == pytest.approx([values(again)[0]] * 4, rel=1e-2)
 
 
+def test_saved_audio_does_not_replace_the_clips_that_rows_name(tmp_path):
+    clips_in(tmp_path / "in", NAMES[:1])
+    evaluate(tmp_path / "in", {"f": noisy(0.01)}, metrics=GAIN, save_audio=tmp_path)
+    before = (clip := tmp_path / "f" / NAMES[0]).read_bytes()
+    with pytest.raises(CodeclabError, match="is being read"):
+        evaluate([{"audio": clip}], {"f": noisy(0.3)}, metrics=GAIN, save_audio=tmp_path)
+    assert clip.read_bytes() == before
+
+
 def test_saved_audio_replaces_no_other_recordings(tmp_path):
     clips_in(tmp_path / "in", NAMES[:1])
     write(tmp_path / "original" / NAMES[0], speech(), 48000)

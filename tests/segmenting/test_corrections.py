@@ -29,7 +29,10 @@ def _corrected(tmp_path, monkeypatch):
 
 
 def test_a_rerun_keeps_them():
-    lines = MANIFEST.read_text().splitlines()
+    *lines, added = MANIFEST.read_text().splitlines()
+    note = {"offset": json.loads(added)["offset"]}
+    note["file_seconds"] = round(soundfile.info("in/talk.wav").duration, 3)
+    lines.append(json.dumps(json.loads(added) | {"aligned_to": note}))
     for _ in range(2):
         summary = segment("in", "out")
         assert texts(rows_of("out")) == CORRECTED
@@ -68,6 +71,16 @@ def test_they_follow_a_file_that_gets_another_id():
         segment(["in/talk.wav", "elsewhere/x.wav"], "out")
         assert texts(rows_of("out")) == [*CORRECTED, S[10]]
     assert rows_of("out")[1]["recording_id"] == "in/talk"
+
+
+def test_they_follow_a_file_that_is_converted_under_another_name():
+    wave, rate = soundfile.read("in/talk.wav")
+    Path("in/talk.wav").unlink()
+    Path("in/talk.txt").rename("in/episode.txt")
+    soundfile.write("in/episode.flac", 0.9 * wave, rate)
+    assert not segment("in", "out").failures
+    assert texts(rows_of("out")) == CORRECTED
+    assert {Path(row["audio"]).name for row in rows_of("out")} == {"episode.flac"}
 
 
 def test_audio_that_has_shifted_under_them_is_refused_until_they_are_given_up():

@@ -126,12 +126,14 @@ def test_an_output_with_no_clips_is_not_called_a_bad_download():
 
 def saved_as(kind, rows):
     frame = pd.DataFrame(rows)
+    if kind == "arrays.csv":  # as from Parquet, or from `datasets`
+        frame.assign(words=frame["words"].map(np.array)).to_csv("rows.arrays.csv", index=False)
     if kind in ("csv", "parquet"):
         getattr(frame, f"to_{kind}")(f"rows.{kind}", index=False)
     return {"list": rows, "stream": iter(rows), "frame": frame}.get(kind, f"rows.{kind}")
 
 
-@pytest.mark.parametrize("kind", ["list", "stream", "frame", "csv", "parquet"])
+@pytest.mark.parametrize("kind", ["list", "stream", "frame", "csv", "arrays.csv", "parquet"])
 def test_rows_in_any_other_source_are_read_alike(rows, kind):
     tones.record("in/other.wav", SAID[:1])
     segment("in", "out")
@@ -140,7 +142,7 @@ def test_rows_in_any_other_source_are_read_alike(rows, kind):
     first["text"] = "The [NAME] carries paper."
     renamed = [{"transcript": row.pop("text")} | row for row in (other, first)]
     [row] = corpus = tokenize(source=saved_as(kind, renamed))
-    words = json.loads(row["words"]) if kind == "csv" else row["words"]
+    words = json.loads(row["words"]) if "csv" in kind else row["words"]
     assert words == [w | {"word": w["word"].replace("river", "[NAME]")} for w in first["words"]]
     assert "aligned_to" not in row
     assert ["segment` again" in failure["cause"] for failure in corpus.failures] == [True]

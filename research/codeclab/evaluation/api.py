@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from codeclab.checks import whole_number
+from codeclab.corpus.inputs.stored_audio import files_of
 from codeclab.corpus.reading.corpus import open_speech
 from codeclab.display import bars
 from codeclab.errors import CodeclabError, warn
@@ -29,6 +30,7 @@ from codeclab.evaluation.scoring.table import ScoreTable
 from codeclab.evaluation.scoring.workers import Workers
 from codeclab.hosts import usable_cores
 from codeclab.sources import api as sources
+from codeclab.sources.base import pick
 from codeclab.storage.files import PathLike
 
 if TYPE_CHECKING:
@@ -151,7 +153,8 @@ def evaluate(
     saved_names, folders = {}, {}
     if save_audio is not None:
         saved_names = clip_names().for_saving()
-        folders = outputs.audio_folders(save_audio, with_audio, saved_names.values(), inputs)
+        read = files_of(pick(opened.scan(), [range(at, at + 1) for at in selection.positions]))
+        folders = outputs.audio_folders(save_audio, with_audio, saved_names.values(), inputs, read)
     rate = int(sample_rate or _default_rate(systems))
     count = len(selection.positions)
     shown = [selection.positions[index] for index in spread(count, examples)]
@@ -165,6 +168,7 @@ def evaluate(
             if align and (missed := table.missed_lags()):  # which the first batch did not show
                 table = ScoreTable(systems, table.removed_lags | missed)
                 _fill(table, scorer, selection, progress, on_failure=lambda _: None)
+        outputs.remove_earlier_audio(folders.values(), scorer.saved)
         report = table.report(opened.name, rate, columns)
         for file in files:
             report.save(file)

@@ -71,6 +71,7 @@ class Origin(NamedTuple):
     audio: str = ""  # stands for the samples, and for where they start in their file
     channels: list[int] | None = None
     file_seconds: float | None = None
+    texts: frozenset[int] = frozenset()  # as in its clips' marks
 
     @classmethod
     def of(cls, record: Record | None) -> "Origin":
@@ -78,7 +79,8 @@ class Origin(NamedTuple):
             return cls()
         place, samples = record.place, record.result.audio
         audio = f"{samples}@{place.offset}" if place.offset else samples
-        return cls(place.audio, audio, place.channels, file_seconds_of(place))
+        texts = frozenset(_hash(clip.text) for clip in record.result.segmented.clips)
+        return cls(place.audio, audio, place.channels, file_seconds_of(place), texts)
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -175,7 +177,7 @@ class Corrections:
             self._lines[moves[old]] = [_renamed(line, old, moves[old]) for line in lines]
 
     def _moves(self, listed: Mapping[str, Origin]) -> dict[str, str]:
-        """New ids by old ones. A recording is known by its samples, or else by its path."""
+        """New ids by old ones. A recording is known by its samples, its path or its sentences."""
         stays = {
             name
             for name, entry in self._ledger.items()
@@ -193,6 +195,12 @@ class Corrections:
             gone = [old for old in self._by_path.get(listed[name].path, ()) if old not in listed]
             if listed[name].path and len(gone) == 1 and gone[0] in self._ledger:
                 moves.setdefault(gone[0], name)
+        # A file that was converted or denoised has another name and other samples.
+        for old in filter(self._is_corrected, sorted(self._ledger.keys() - {*listed, *moves})):
+            texts = {mark.text for mark in self._ledger[old].made}
+            for name in sorted(listed.keys() - self._ledger.keys() - set(moves.values())):
+                if 2 * len(texts & listed[name].texts) > len(texts):
+                    moves.setdefault(old, name)
         return moves
 
     def _is_corrected(self, recording: str) -> bool:
@@ -294,18 +302,22 @@ def _following(line: Line, old_path: str, origin: Origin) -> Line:
     if line.fields.get("audio") not in (old_path, origin.path):
         return line
     now: Fields = {"audio": origin.path}
-    if isinstance(aligned := line.fields.get(aligned_rows.COLUMN), dict):
-        note = {name: value for name, value in aligned.items() if name != "has_moved"}
-        if origin.file_seconds or "file_seconds" in note:
-            note["file_seconds"] = origin.file_seconds
-        now[aligned_rows.COLUMN] = note
+    note = _note_of(line)
+    note.pop("has_moved", None)
+    if origin.file_seconds or "file_seconds" in note:
+        note["file_seconds"] = origin.file_seconds
+    now[aligned_rows.COLUMN] = note
     return line if line.fields | now == line.fields else _changed(line, now)
 
 
 def _as_moved(line: Line) -> Line:
+    return _changed(line, {aligned_rows.COLUMN: _note_of(line) | {"has_moved": True}})
+
+
+def _note_of(line: Line) -> Fields:
+    """A copy. A line that the user wrote gets one, so that it is guarded like the others."""
     note = line.fields.get(aligned_rows.COLUMN)
-    note = note if isinstance(note, dict) else {"offset": line.mark.start}
-    return _changed(line, {aligned_rows.COLUMN: note | {"has_moved": True}})
+    return dict(note) if isinstance(note, dict) else {"offset": line.mark.start}
 
 
 def _witnesses(made: Sequence[Mark], corrected: Mark) -> Sequence[Mark]:

@@ -59,7 +59,8 @@ def finish(
                 continue
             record = files.load_record(folder, each.id) or Record(each.id, fault=_LOST)
             rows, failure, origin = list(rows_of(record)), record.failure, Origin.of(record)
-            if has_moved := not failure and not corrections.still_fit(each.id, origin, rows):
+            has_moved = bool(origin.audio) and not corrections.still_fit(each.id, origin, rows)
+            if has_moved and not failure:
                 on_failure(each.failure(failure := _moved(each.id)))
             if failure or record.place is None:
                 totals.failures.append(each.failure(str(failure)))

@@ -60,7 +60,9 @@ def following_corrections(row: Row, options: SourceOptions) -> Row:
 
 
 def _as(kind: type[T], cell: object) -> T | None:
-    """None if the cell is no such value. A table holds it as JSON, or as pandas prints it."""
+    """None if the cell is no such value. A table holds it as JSON, or as Python prints it."""
+    if isinstance(cell, str):
+        cell = cell.replace("}\n {", "}, {")  # NumPy prints no commas
     for parse in (json.loads, ast.literal_eval) if isinstance(cell, str) else (lambda x: x,):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
             return msgspec.convert(parse(cell), kind)  # type: ignore[arg-type]

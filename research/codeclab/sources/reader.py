@@ -260,7 +260,7 @@ def _refuse_if_edited(audio: Audio, name: str, length: float) -> None:
     if length and audio.file_seconds and abs(length - audio.file_seconds) > ROUNDING_SECONDS:
         raise CodeclabError(
             f"{name} has {length:.2f} s, and had {audio.file_seconds:.2f} s when this row's times "
-            "were found; restore it, or run `codeclab segment` again"
+            "were found; restore it, or run `codeclab segment` again and use its new rows"
         )
 
 

@@ -192,13 +192,9 @@ def test_an_export(corpus, tmp_path):
             ["/home/ann/client x/1.TextGrid", "/mnt/nas7/1.TextGrid"],
             ["folder-1/1.TextGrid", "folder-2/1.TextGrid"],
         ),
-        ("audio", ["home/ann/x/1.wav", "home/ann/x/y z/2.wav"], ["1.wav", "y z/2.wav"]),
+        ("audio", ["home/kitchen/1.wav", "users/u1/2.wav"], None),
         ("__key__", ["Users/Ann Lee/1", "Users/Ann Lee/My Data/2"], ["1", "My Data/2"]),
-        (
-            "id",
-            ["mnt/c/Users/ann/1.wav", "./nfs/home/ann/2.wav"],
-            ["folder-1/1.wav", "folder-2/2.wav"],
-        ),
+        ("__key__", ["mnt/c/Users/ann/1", "./scratch/ann/2"], ["folder-1/1", "folder-2/2"]),
         ("audio", ["/homes/ann/1.wav", "/homes/bob/2.wav"], ["folder-1/1.wav", "folder-2/2.wav"]),
         ("text", ["home/work/school/play", "home/office/car, or visit audible.com"], None),
         ("owner", ["/home/ann", "/home/bob/"], ["folder-1/", "folder-2/"]),
@@ -217,6 +213,14 @@ def test_an_export_names_no_disk_and_no_login(corpus, tmp_path, column, stored, 
     )
     [file] = codeclab.export(view, tmp_path / "hub").glob("data/*")
     assert pq.read_table(file)[column].to_pylist() == (exported or stored)
+
+
+def test_an_export_of_tar_members_hides_their_folders_and_keeps_their_texts(corpus, tmp_path):
+    key, text = "home/ann/talks/1", "home/work/school/play"
+    row = {"__key__": key, "id": key, "audio": f"{key}.wav", "text": text}
+    [file] = codeclab.export(corpus.select([0]).map(lambda _: row), tmp_path / "hub").glob("data/*")
+    [found] = pq.read_table(file, columns=list(row)).to_pylist()
+    assert found == {"__key__": "1", "id": "1", "audio": "1.wav", "text": text}
 
 
 @pytest.mark.parametrize(

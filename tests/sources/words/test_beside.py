@@ -205,7 +205,7 @@ def test_two_speakers_in_one_cue_keep_their_own_words(tmp_path):
 
 
 def test_a_cue_that_is_shown_for_each_of_its_words_counts_once(tmp_path):
-    shown = ["<u>Go</u> on.", "Go on.", "Go <u>on.</u>", "<u>Go</u> on.", "Go <u>on.</u>"]
+    shown = ["Go on.", "<u>Go</u> on.", "Go on.", "Go <u>on.</u>", "<u>Go</u> on.", "Go <u>on.</u>"]
     cues = [(text, at, at + 1) for at, text in enumerate(shown)]
     found = read(tmp_path, {"talk.srt": srt(*cues)})
-    assert found == ("Go on. Go on.", [Word("Go on.", 0, 3), Word("Go on.", 3, 5)])
+    assert found == ("Go on. Go on.", [Word("Go on.", 0, 4), Word("Go on.", 4, 6)])

@@ -5,7 +5,7 @@ Reader processes import this, so it stays light.
 
 import dataclasses
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -221,3 +221,14 @@ class CorpusReader(Reader):
 
     def portable(self, row: Row) -> bool:
         return False
+
+
+def files_of(rows: Iterable[Row]) -> Iterator[str]:
+    """The files and shards that hold the rows' audio, also where the rows are a corpus's."""
+    for row in rows:
+        with unless_bad_input():  # such a row fails on its own
+            if row.audio and isinstance(row.audio.place, StoredAudio):
+                yield from files_of([row.audio.place.original().row])
+            elif row.audio and row.audio.home and not row.fault:
+                place = row.audio.home.file(row.audio.name).place
+                yield place.path if place.local else place.shown

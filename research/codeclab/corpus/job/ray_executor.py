@@ -6,7 +6,7 @@ import itertools
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple
 
 from codeclab import cluster
@@ -14,11 +14,9 @@ from codeclab.corpus.format.shards import Failure
 from codeclab.corpus.inputs.decode_row import DecodedRow
 from codeclab.corpus.inputs.listing import Listing
 from codeclab.corpus.inputs.prefetch import Readers
-from codeclab.corpus.inputs.stored_audio import StoredAudio
+from codeclab.corpus.inputs.stored_audio import files_of
 from codeclab.corpus.job.executors import Model, Result, SomeTask, Workload, reader_count
 from codeclab.corpus.job.progress import Progress, Reporter, Tally
-from codeclab.errors import unless_bad_input
-from codeclab.sources.rows import Row
 
 _REPORT_SECONDS = 0.5
 _ROWS_CHECKED = 16  # spread over the source, whose files every node must see
@@ -163,14 +161,4 @@ def files_to_check(listing: Listing) -> list[str]:
     count = len(listing)
     numbers = sorted({place * (count - 1) // (_ROWS_CHECKED - 1) for place in range(_ROWS_CHECKED)})
     rows = itertools.chain.from_iterable(listing.rows([range(n, n + 1) for n in numbers]))
-    return list(dict.fromkeys(_files_of(rows)))
-
-
-def _files_of(rows: Iterable[Row]) -> Iterator[str]:
-    for row in rows:
-        with unless_bad_input():  # such a row fails on its own
-            if row.audio and isinstance(row.audio.place, StoredAudio):
-                yield from _files_of([row.audio.place.original().row])
-            elif row.audio and row.audio.home and not row.fault:
-                place = row.audio.home.file(row.audio.name).place
-                yield place.path if place.local else place.shown
+    return list(dict.fromkeys(files_of(rows)))

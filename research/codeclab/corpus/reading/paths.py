@@ -40,8 +40,13 @@ _NAMES_FILES = re.compile("audio|wav|path|file|dir|folder", re.IGNORECASE)
 _BEFORE_A_PATH = "\"'`<>|{([=:,;@"
 _IN_A_HOME = re.compile(r"/(?:home|Users)/[^/]+/")
 _HOMES = ("home", "homes", "home1", "home2", "users")
-_THROUGH_A_HOME = re.compile(rf"(?:[^/\n]+/)*(?:{'|'.join(_HOMES)})/[^/\n]+/[^\n]+", re.IGNORECASE)
 _MOUNTS = ("mnt", "media", "volumes", "net")
+_DISKS = (*_MOUNTS, "fsx", "gpfs", "lustre", "nfs", "root", "scratch", "tmp")
+# tar drops a path's first slash, so only its folders show that a member's name was a full path.
+_WAS_ABSOLUTE = re.compile(
+    rf"(?:(?:[^/\n]+/)*(?:{'|'.join(_HOMES)})|(?:\./)?(?:{'|'.join(_DISKS)}))/[^/\n]+/[^\n]+",
+    re.IGNORECASE,
+)
 _USUAL_ROOTS = (
     *(
         *_HOMES,
@@ -90,7 +95,10 @@ def hiders(
         strings = dict.fromkeys(s for value in values for s in _strings(value))
         keys = {str(key) for value in values if isinstance(value, Mapping) for key in value}
         label = " ".join([column, *keys])  # a record's keys may say that it names files
-        found[column] = {string: places for string in strings if (places := _places(string, label))}
+        names_members = "__key__" in columns and bool(
+            column in ("__key__", "id") or _NAMES_FILES.search(label)
+        )
+        found[column] = {s: places for s in strings if (places := _places(s, label, names_members))}
         texts = (text for places in found[column].values() for _, text in places)
         own = {text: path for text in texts if (path := _as_path(text, label))}
         shared += _shared_folders(own.values())
@@ -132,7 +140,7 @@ def _replaced(value: object, changed: Mapping[str, str]) -> object:
     return changed.get(value, value) if isinstance(value, str) else value
 
 
-def _places(string: str, column: str) -> list[tuple[int, str]]:
+def _places(string: str, column: str, names_members: bool) -> list[tuple[int, str]]:
     """The paths and URLs in a string, each with where it starts."""
     if "/" not in string and "\\" not in string:
         return []
@@ -142,9 +150,7 @@ def _places(string: str, column: str) -> list[tuple[int, str]]:
         for found in _INSIDE_TEXT.finditer(string)
         if _is_address(found[0], False) and not _continues_a_name(found)
     ]
-    # tar drops a path's first slash. Only the column or a suffix tells that from a transcript.
-    is_a_name = names_files or "__key__" in column or (is_audio_name(string) and " " not in string)
-    if is_a_name and not inside and _THROUGH_A_HOME.fullmatch(string):
+    if names_members and not inside and _WAS_ABSOLUTE.fullmatch(string):
         return [(0, string)]
     # A string that is one address may have spaces in it, unless it is a sentence.
     is_one = not inside[1:] and re.fullmatch(rf"(?:{_ROOT}|{_SCHEME})[^\n\"|]*", string)

@@ -1,8 +1,9 @@
 """The files and folders that an evaluation writes. They are checked before the work begins."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codeclab.errors import CodeclabError
@@ -56,18 +57,20 @@ def audio_folders(
     points: Sequence[OperatingPoint],
     names: Iterable[str],
     inputs: Iterable[PathLike],
+    clip_files: Iterable[str],
 ) -> dict[OperatingPoint, Path]:
-    """Make an empty folder under `root` for each point's audio, which will have these `names`.
+    """Make a folder under `root` for each point's audio, which will have these `names`.
 
     Raises:
-        CodeclabError: If a folder overlaps one of the `inputs`, or holds files that are not ours
-            or that would stay beside the new ones.
+        CodeclabError: If a folder overlaps one of the `inputs`, or holds one of the
+            `clip_files`, files that are not ours, or files that would stay beside the new ones.
     """
     folders = {point: Path(root).expanduser() / file_name(point.title) for point in points}
     if len({folder.name.casefold() for folder in folders.values()}) < len(points):
         raise CodeclabError(f"{root}: two systems would share a folder; give them other names")
     sources = [Path(path).expanduser().resolve() for path in inputs]
     replaced = set(names)
+    being_read = functools.cache(lambda: {Path(file).resolve() for file in clip_files})
     for folder in folders.values():
         check_writable(folder)
         for source in sources:
@@ -77,7 +80,10 @@ def audio_folders(
                 )
         if any(folder.glob("*")) and not (folder / _AUDIO_MARK).exists():
             raise CodeclabError(f"{folder}: holds files already; move them, or save elsewhere")
-        saved = (file.relative_to(folder).as_posix() for file in folder.rglob("*.wav"))
+        present = list(folder.rglob("*.wav"))
+        if clip := next((file for file in present if file.resolve() in being_read()), None):
+            raise CodeclabError(f"{clip}: is being read; save the audio elsewhere")
+        saved = (file.relative_to(folder).as_posix() for file in present)
         if other := next((name for name in saved if name not in replaced), None):
             raise CodeclabError(
                 f"{folder}: has {other} of an earlier evaluation, which would pass for this one's; "
@@ -86,9 +92,14 @@ def audio_folders(
     for folder in folders.values():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _AUDIO_MARK).touch()
-        for file in list(folder.rglob("*.wav")):  # a clip that fails this time writes no file
-            file.unlink()
     return folders
+
+
+def remove_earlier_audio(folders: Iterable[Path], saved: Container[Path]) -> None:
+    """A clip that has failed this time wrote no file, and an earlier one would pass for it."""
+    for file in [file for folder in folders for file in folder.rglob("*.wav")]:
+        if file not in saved:
+            file.unlink()
 
 
 @contextlib.contextmanager

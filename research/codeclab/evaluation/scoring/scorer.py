@@ -37,6 +37,7 @@ class Scorer:
     audio_folders: Mapping[OperatingPoint, Path]  # empty if no audio is saved
     audio_names: Mapping[int, str]  # by position
     labeller: Labeller | None
+    saved: set[Path] = dataclasses.field(default_factory=set)  # the audio that was written
 
     def add(self, table: ScoreTable, clips: Sequence[LoadedClip]) -> None:
         for clip in clips:
@@ -162,5 +163,6 @@ class Scorer:
             wave = playable(fit(pair.decoded, len(pair.reference)))
             if folder:
                 write_audio(folder / self.audio_names[position], [wave], self.rate, len(wave))
+                self.saved.add(folder / self.audio_names[position])
             if position in table.examples:
                 table.examples[position][point] = wave[: _EXAMPLE_SECONDS * self.rate].copy()

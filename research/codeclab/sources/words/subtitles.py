@@ -112,8 +112,8 @@ def _without_highlights(cues: list[_Cue]) -> list[_Cue]:
     for cue in cues:
         place = " ".join(cue.lines).find("<u>")
         is_same = kept and list(map(_plain, kept[-1].lines)) == list(map(_plain, cue.lines))
-        # Between two words it has no underline.
-        if is_same and underlined >= 0 and (place > underlined or place < 0):
+        # Before its first word, and between two, it has no underline.
+        if is_same and (place > underlined or place < 0 <= underlined):
             kept[-1], underlined = kept[-1]._replace(end=cue.end), max(place, underlined)
         else:
             kept.append(cue)
