@@ -4,7 +4,7 @@ from tests import support
 from tests.compatibility.surface import RECORD, missing, surface
 
 # What has been removed since the record was made, and words of its upgrade step in the changelog.
-REMOVED = {"codeclab.evaluation.Report.summary intervals": "`summary(intervals=False)`"}
+REMOVED = {}
 
 
 def test_every_released_name_is_still_there_unless_it_is_listed_as_removed():
