@@ -168,7 +168,7 @@ def evaluate(
             if align and (missed := table.missed_lags()):  # which the first batch did not show
                 table = ScoreTable(systems, table.removed_lags | missed)
                 _fill(table, scorer, selection, progress, on_failure=lambda _: None)
-        outputs.remove_earlier_audio(folders.values(), scorer.saved)
+        outputs.remove_earlier_audio(folders.values(), saved_names.values(), scorer.saved)
         report = table.report(opened.name, rate, columns)
         for file in files:
             report.save(file)

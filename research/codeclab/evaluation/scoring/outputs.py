@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -95,11 +96,13 @@ def audio_folders(
     return folders
 
 
-def remove_earlier_audio(folders: Iterable[Path], saved: Container[Path]) -> None:
+def remove_earlier_audio(
+    folders: Iterable[Path], names: Iterable[str], saved: Container[Path]
+) -> None:
     """A clip that has failed this time wrote no file, and an earlier one would pass for it."""
-    for file in [file for folder in folders for file in folder.rglob("*.wav")]:
-        if file not in saved:
-            file.unlink()
+    for folder, name in itertools.product(folders, names):
+        if folder / name not in saved:
+            (folder / name).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
