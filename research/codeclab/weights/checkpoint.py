@@ -116,7 +116,7 @@ def open_checkpoint(model: PathLike) -> Checkpoint:
     if isinstance(model, str) and model in _HUB_ALIASES:
         repository, weights, advice = _HUB_ALIASES[model]
         try:
-            checkpoint = _from_hub(repository, subfolders=())
+            checkpoint = _from_hub(repository)
             checkpoint.weights = weights
             _ = checkpoint.tensors  # so that a failed download gets the advice too
         except CodeclabError as error:
@@ -175,8 +175,10 @@ def _from_folder(folder: Path, weights: str | None = None) -> Checkpoint:
     return Checkpoint(folder / (weights or ""), {}, find, weights)
 
 
-def _from_hub(repository: str, subfolders: tuple[str, ...] = _TTS_SUBFOLDERS) -> Checkpoint:
-    """Each of the `subfolders` in which the tokenizer may lie costs a request."""
+def _from_hub(repository: str) -> Checkpoint:
+    # Each subfolder costs a request, and the aliases' repositories hold a tokenizer at their top.
+    is_known = any(repository == known for known, *_ in _HUB_ALIASES.values())
+    subfolders = () if is_known else _TTS_SUBFOLDERS
     config = hub.fetch(repository, *(f"{name}/{CONFIG}" for name in subfolders), CONFIG)
     folder = f"{config.parent.name}/" if config and config.parent.name in _TTS_SUBFOLDERS else ""
 
